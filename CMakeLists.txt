@@ -1,0 +1,64 @@
+cmake_minimum_required(VERSION 3.25)
+project(treadle VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TREADLE_TESTS "Build the C++ tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+list(PREPEND CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/lib" "$ORIGIN/../lib")
+
+include(cmake/dependencies.cmake)
+# GCC 12 reports overlaps in std::string that are not there.
+set(warnings -Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+
+# The tests link these objects, to reach what the library hides.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(treadle_objects OBJECT ${sources})
+target_include_directories(treadle_objects PUBLIC include src)
+target_compile_options(treadle_objects PUBLIC ${warnings})
+target_link_libraries(treadle_objects PUBLIC onnx_schema Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(treadle SHARED)
+add_library(treadle::treadle ALIAS treadle)
+target_include_directories(treadle PUBLIC include)
+target_link_libraries(treadle PRIVATE treadle_objects)
+target_link_options(treadle PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined
+                            INTERFACE "LINKER:-rpath-link,$<PATH:GET_PARENT_PATH,${UTF8_FILE}>")
+
+file(GLOB tool_sources CONFIGURE_DEPENDS tools/*.cpp)
+add_executable(treadle_command ${tool_sources})
+set_target_properties(treadle_command PROPERTIES OUTPUT_NAME treadle)
+target_compile_definitions(treadle_command PRIVATE FMT_HEADER_ONLY TREADLE_VERSION="${PROJECT_VERSION}")
+target_compile_options(treadle_command PRIVATE ${warnings})
+target_link_libraries(treadle_command PRIVATE treadle treadle_headers miniz::miniz)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS python/bindings.cpp)
+target_link_libraries(_core PRIVATE treadle)
+
+# One self-contained folder: the Python package, with the library, its headers and the command inside.
+install(DIRECTORY python/treadle DESTINATION . PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY include DESTINATION treadle)
+install(TARGETS _core DESTINATION treadle)
+install(TARGETS treadle DESTINATION treadle/lib)
+install(TARGETS treadle_command DESTINATION treadle/bin)
+install(FILES "${UTF8_FILE}" DESTINATION treadle/lib)
+install(IMPORTED_RUNTIME_ARTIFACTS miniz::miniz DESTINATION treadle/lib)
+install(FILES "${WGPU_FOLDER}/resources/libwgpu_native-release.so" DESTINATION treadle/lib RENAME libwgpu_native.so)
+
+if(TREADLE_TESTS)
+  find_package(GTest CONFIG QUIET)
+  require(GTest_FOUND gtest)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(treadle_tests ${test_sources})
+  target_link_libraries(treadle_tests PRIVATE treadle_objects GTest::gtest_main)
+  file(CREATE_LINK "${WGPU_FOLDER}/resources/libwgpu_native-release.so" "${CMAKE_BINARY_DIR}/libwgpu_native.so" SYMBOLIC)
+  set_target_properties(treadle_tests PROPERTIES BUILD_RPATH "$ORIGIN")
+endif()

@@ -1,0 +1,111 @@
+"""The models that the benchmark times, with seeded weights, and their export to ONNX."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+import torchvision
+import transformers
+
+VOCABULARY = 30000
+
+
+class FirstOutput(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        names = ("input_ids", "attention_mask") if len(inputs) == 2 else ("pixel_values",)
+        return self.model(**dict(zip(names, inputs, strict=True)))[0]
+
+
+@dataclass(frozen=True)
+class Workload:
+    build: Callable[[str], torch.nn.Module]  # From the name of an attention implementation.
+    batch: int
+    tokens: int = 0  # 0 for images.
+    pixels: int = 224
+
+    def inputs(self) -> tuple[torch.Tensor, ...]:
+        if not self.tokens:
+            return (torch.randn(self.batch, 3, self.pixels, self.pixels).half(),)
+        lengths = torch.randint(self.tokens // 2, self.tokens + 1, (self.batch, 1))
+        return torch.randint(VOCABULARY, (self.batch, self.tokens)), (
+            torch.arange(self.tokens) < lengths
+        ).long()
+
+
+def transformer(kind: type, config: transformers.PretrainedConfig) -> Callable[[str], torch.nn.Module]:
+    return lambda attention: FirstOutput(
+        kind.from_config(copy.deepcopy(config), attn_implementation=attention)
+    )
+
+
+def vision(name: str) -> Callable[[str], torch.nn.Module]:
+    return lambda attention: torchvision.models.get_model(name)
+
+
+def from_timm(name: str) -> Callable[[str], torch.nn.Module]:
+    return lambda attention: timm.create_model(name)
+
+
+BERT = transformer(transformers.AutoModel, transformers.BertConfig())
+VIT = transformer(transformers.AutoModelForImageClassification, transformers.ViTConfig(num_labels=1000))
+GPT2 = transformer(transformers.AutoModel, transformers.GPT2Config(use_cache=False))
+
+SUITE = {
+    "resnet50-1": Workload(vision("resnet50"), 1),
+    "resnet50-32": Workload(vision("resnet50"), 32),
+    "bert-1x128": Workload(BERT, 1, 128),
+    "bert-32x128": Workload(BERT, 32, 128),
+    "vit-1": Workload(VIT, 1),
+}
+# Other architectures and odd sizes, which show whether gains are general.
+OTHERS = {
+    "mobilenet2-1": Workload(vision("mobilenet_v2"), 1),
+    "mobilenet3-17": Workload(vision("mobilenet_v3_large"), 17),
+    "resnext50-3": Workload(vision("resnext50_32x4d"), 3, pixels=200),
+    "convnext-5": Workload(from_timm("convnext_tiny"), 5),
+    "gpt2-3x333": Workload(GPT2, 3, 333),
+    "bert-7x45": Workload(BERT, 7, 45),
+}
+WORKLOADS = SUITE | OTHERS
+
+
+def seeded_model(workload: Workload, attention: str) -> torch.nn.Module:
+    """No parameter keeps a value such as 0 or 1 that an exporter could fold away."""
+    torch.manual_seed(0)
+    model = workload.build(attention)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.ndim == 1:
+                parameter.add_(torch.randn_like(parameter) * 0.02)
+        # Batch norms need the statistics of their inputs, or activations outgrow float16.
+        norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+        for norm in norms:
+            norm.momentum = 1.0
+            norm.weight.mul_(0.3)
+        if norms:
+            model.train()(torch.randn(8, 3, workload.pixels, workload.pixels))
+    return model.eval().half()
+
+
+def export(name: str, attention: str, folder: Path) -> None:
+    """Writes the float16 model, its inputs, and PyTorch's float32 result on the CPU."""
+    workload = WORKLOADS[name]
+    model = seeded_model(workload, attention)
+    inputs = workload.inputs()
+    names = [f"input{i}" for i in range(len(inputs))]
+    folder.mkdir(parents=True, exist_ok=True)
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(model, inputs, folder / "model.onnx", input_names=names, verbose=False)
+        expected = model.float()(*(x.float() if x.is_floating_point() else x for x in inputs))
+    np.savez(folder / "inputs.npz", **{name: x.numpy() for name, x in zip(names, inputs, strict=True)})
+    np.save(folder / "expected.npy", expected.numpy())

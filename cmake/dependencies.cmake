@@ -1,0 +1,59 @@
+# Finds every third-party package. Native ones are pinned in environment.yml, Python ones in pyproject.toml.
+
+function(require found package)
+  if(NOT ${found})
+    message(FATAL_ERROR "Treadle needs ${package}. `./dev run true` installs everything, or use:\n"
+                        "  micromamba install -c conda-forge ${package}")
+  endif()
+endfunction()
+
+# Sets `result` to the folder of an installed Python package.
+function(find_python_package result package)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u; print(u.find_spec('${package}').submodule_search_locations[0])"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  if(NOT folder)
+    message(FATAL_ERROR "Treadle needs the Python package ${package}:\n  pip install --group build")
+  endif()
+  set(${result} "${folder}" PARENT_SCOPE)
+endfunction()
+
+find_package(Threads REQUIRED)
+find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module)
+find_python_package(NANOBIND_FOLDER nanobind)
+find_python_package(ONNX_FOLDER onnx)
+find_python_package(WGPU_FOLDER wgpu)
+find_package(nanobind CONFIG REQUIRED PATHS "${NANOBIND_FOLDER}/cmake")
+
+add_library(treadle_headers INTERFACE)
+target_include_directories(treadle_headers SYSTEM INTERFACE "${WGPU_FOLDER}/resources")
+foreach(entry IN ITEMS cli11:CLI/CLI.hpp fmt:fmt/base.h xxhash:xxhash.h libvulkan-headers:vulkan/vulkan_raii.hpp
+                       vulkan-memory-allocator:vma/vk_mem_alloc.h spirv-headers:spirv/unified1/spirv.hpp
+                       libprotobuf:upb/mem/arena.hpp miniz:miniz/miniz.h)
+  string(REPLACE ":" ";" entry "${entry}")
+  list(POP_FRONT entry package header)
+  find_path(${package}_INCLUDE "${header}")
+  require(${package}_INCLUDE ${package})
+  target_include_directories(treadle_headers SYSTEM INTERFACE "${${package}_INCLUDE}")
+endforeach()
+
+# upb is Protobuf's small C runtime. Unlike the C++ one, it links statically, and it parses without copying.
+find_program(PROTOC protoc)
+find_library(UPB_LIBRARY libupb.a)
+find_library(UTF8_LIBRARY utf8_validity)
+foreach(found IN ITEMS PROTOC UPB_LIBRARY UTF8_LIBRARY)
+  require(${found} libprotobuf)
+endforeach()
+file(REAL_PATH "${UTF8_LIBRARY}" UTF8_FILE)
+find_package(miniz CONFIG QUIET)
+require(miniz_FOUND miniz)
+
+set(generated "${CMAKE_BINARY_DIR}/generated")
+file(MAKE_DIRECTORY "${generated}")
+add_custom_command(
+  OUTPUT "${generated}/onnx.upb.h" "${generated}/onnx.upb_minitable.c"
+  COMMAND "${PROTOC}" -I "${ONNX_FOLDER}" "--upb_out=${generated}" "--upb_minitable_out=${generated}" onnx.proto
+  DEPENDS "${ONNX_FOLDER}/onnx.proto")
+add_library(onnx_schema STATIC "${generated}/onnx.upb_minitable.c" "${generated}/onnx.upb.h")
+target_include_directories(onnx_schema SYSTEM PUBLIC "${generated}")
+target_link_libraries(onnx_schema PUBLIC treadle_headers "${UPB_LIBRARY}" "${UTF8_LIBRARY}")

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <treadle/error.hpp>
+#include <vector>
+
+namespace treadle {
+
+struct DeviceInfo {
+  std::string id;      ///< Such as "vulkan:0".
+  std::string driver;  ///< "vulkan" or "webgpu".
+  std::string name;
+  bool software = false;  ///< Runs on the CPU.
+  /// Those of "f16", "int64", "subgroups" and "matrices" that it has.
+  std::vector<std::string> features{};
+};
+
+/// Every usable device, with the default one first.
+TREADLE_API std::vector<DeviceInfo> devices();
+
+}  // namespace treadle

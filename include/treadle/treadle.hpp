@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <treadle/device.hpp>
+#include <treadle/dtype.hpp>
+#include <treadle/error.hpp>
+#include <vector>
+
+namespace treadle {
+
+/// A dense, row-major array in host memory. Copies share their elements.
+class TREADLE_API Tensor {
+ public:
+  /// Allocates elements, which are not initialised.
+  Tensor(DType dtype, std::vector<std::int64_t> shape);
+  /// Refers to elements that the caller keeps alive.
+  Tensor(DType dtype, std::vector<std::int64_t> shape, void* data);
+
+  DType dtype() const { return dtype_; }
+  const std::vector<std::int64_t>& shape() const { return shape_; }
+  std::span<std::byte> bytes() const { return {data_.get(), size_}; }
+
+  template <class T>
+  std::span<T> elements() const {
+    if (sizeof(T) != size_of(dtype_))
+      throw InputError("Tensor::elements: the type does not have the dtype's size");
+    return {reinterpret_cast<T*>(data_.get()), size_ / sizeof(T)};
+  }
+
+ private:
+  DType dtype_;
+  std::vector<std::int64_t> shape_;
+  std::size_t size_;
+  std::shared_ptr<std::byte> data_;
+};
+using Tensors = std::map<std::string, Tensor>;
+
+struct Dimension {
+  std::int64_t size = -1;  ///< -1 if it is dynamic.
+  std::string name;        ///< Of a dynamic one: a name, or an expression of names.
+};
+
+struct TensorInfo {
+  std::string name;
+  DType dtype;
+  std::vector<Dimension> shape;
+};
+
+struct KernelSource {
+  std::string name;
+  std::string text;  ///< WGSL, or a listing of SPIR-V.
+  std::string code;  ///< As the driver takes it.
+};
+
+/// Ops that run as one.
+struct GroupInfo {
+  std::vector<std::string> ops;
+  std::string listing;
+  /// For each variant, its kernels in order, as positions in `Inspection::kernels`.
+  std::vector<std::vector<int>> variants;
+};
+
+struct Inspection {
+  std::string graph;
+  std::vector<GroupInfo> groups;
+  std::vector<KernelSource> kernels;
+};
+
+struct KernelTime {
+  std::string kernel;
+  std::vector<std::string> ops;
+  double microseconds;
+};
+
+struct Statistics {
+  int plans = 0;                  ///< Compiled for this model.
+  int kernels = 0;                ///< Handed to the driver.
+  int most_variants = 0;          ///< That any one fused group has run.
+  int recordings = 0;             ///< Made, each for one set of sizes.
+  int allocations = 0;            ///< Of device memory.
+  std::int64_t device_bytes = 0;  ///< Held now.
+};
+
+struct Options {
+  /// "vulkan" or "webgpu", or a device's id. If empty, TREADLE_DRIVER, and then the best device.
+  std::string driver{};
+  /// Features to do without: "f16", "int64", "subgroups", "matrices", "limits" or "fusion".
+  std::vector<std::string> disable{};
+};
+
+/// A model that is compiled for one device. Calls from several threads take turns.
+class TREADLE_API Model {
+ public:
+  /// Reads an ONNX file, and the external data beside it.
+  static Model load(const std::filesystem::path& path, const Options& options = {});
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  const DeviceInfo& device() const;
+
+  /// Takes a tensor for each input, by name, and gives one for each output.
+  Tensors run(const Tensors& inputs) const;
+  /// Runs the model and gives the device's time for each launch.
+  std::vector<KernelTime> profile(const Tensors& inputs) const;
+  Inspection inspect() const;
+  Statistics statistics() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace treadle

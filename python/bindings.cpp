@@ -1,0 +1,150 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <array>
+#include <treadle/treadle.hpp>
+
+namespace nb = nanobind;
+using namespace treadle;
+
+namespace {
+
+using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Arrays = std::map<std::string, Array>;
+
+constexpr std::array kDTypes{DType::Bool, DType::I32, DType::I64, DType::F16, DType::F32};
+
+nb::dlpack::dtype to_dlpack(DType dtype) {
+  using enum nb::dlpack::dtype_code;
+  const auto code = dtype == DType::Bool ? Bool : is_float(dtype) ? Float : Int;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
+
+Tensors to_tensors(const Arrays& arrays) {
+  Tensors tensors;
+  for (const auto& [name, array] : arrays) {
+    const auto* dtype = std::ranges::find(kDTypes, array.dtype(), to_dlpack);
+    if (dtype == kDTypes.end()) throw InputError("input '" + name + "' has a dtype that is not supported");
+    tensors.try_emplace(name, *dtype,
+                        std::vector<std::int64_t>(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+                        const_cast<void*>(array.data()));
+  }
+  return tensors;
+}
+
+nb::dict run(const Model& model, const Arrays& inputs) {
+  Tensors outputs;
+  {
+    const nb::gil_scoped_release unlocked;
+    outputs = model.run(to_tensors(inputs));
+  }
+  nb::dict arrays;
+  for (const TensorInfo& info : model.outputs()) {
+    const Tensor& tensor = outputs.at(info.name);
+    const nb::capsule owner(new Tensor(tensor),
+                            [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+    const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
+    arrays[info.name.c_str()] = nb::ndarray<nb::numpy>(tensor.bytes().data(), shape.size(), shape.data(),
+                                                       owner, nullptr, to_dlpack(tensor.dtype()))
+                                    .cast();
+  }
+  return arrays;
+}
+
+nb::tuple shape_of(const TensorInfo& info) {
+  nb::list shape;
+  for (const Dimension& dimension : info.shape)
+    shape.append(dimension.size < 0 ? nb::cast(dimension.name) : nb::cast(dimension.size));
+  return nb::tuple(shape);
+}
+
+/// Gives a class a repr that shows the named attributes.
+auto repr(std::vector<const char*> fields) {
+  return [fields = std::move(fields)](nb::handle self) {
+    nb::list parts;
+    for (const char* field : fields) parts.append(nb::str("{}={!r}").format(field, self.attr(field)));
+    return nb::str("{}({})").format(self.type().attr("__name__"), nb::str(", ").attr("join")(parts));
+  };
+}
+
+}  // namespace
+
+NB_MODULE(_core, m) {
+  const nb::exception<Error> error(m, "Error");
+  const nb::exception<InputError> input_error(m, "InputError", error);
+  const nb::exception<UnsupportedError> unsupported_error(m, "UnsupportedError", error);
+  const nb::exception<IndexError> index_error(m, "IndexError",
+                                              nb::make_tuple(error, nb::handle(PyExc_IndexError)));
+  const nb::exception<DeviceError> device_error(m, "DeviceError", error);
+  const nb::exception<OutOfMemoryError> memory_error(m, "OutOfMemoryError", device_error);
+  const nb::exception<InternalError> internal_error(m, "InternalError", error);
+
+  nb::class_<DeviceInfo>(m, "Device")
+      .def_ro("id", &DeviceInfo::id)
+      .def_ro("driver", &DeviceInfo::driver)
+      .def_ro("name", &DeviceInfo::name)
+      .def_ro("software", &DeviceInfo::software)
+      .def_ro("features", &DeviceInfo::features)
+      .def("__repr__", repr({"id", "name", "software", "features"}));
+  nb::class_<TensorInfo>(m, "TensorInfo")
+      .def_ro("name", &TensorInfo::name)
+      .def_prop_ro("dtype",
+                   [](const TensorInfo& info) {
+                     return nb::module_::import_("numpy").attr("dtype")(name_of(info.dtype));
+                   })
+      .def_prop_ro("shape", shape_of)
+      .def("__repr__", repr({"name", "dtype", "shape"}));
+  nb::class_<KernelTime>(m, "KernelTime")
+      .def_ro("kernel", &KernelTime::kernel)
+      .def_ro("ops", &KernelTime::ops)
+      .def_ro("microseconds", &KernelTime::microseconds)
+      .def("__repr__", repr({"kernel", "microseconds", "ops"}));
+  nb::class_<KernelSource>(m, "KernelSource")
+      .def_ro("name", &KernelSource::name)
+      .def_ro("text", &KernelSource::text)
+      .def_prop_ro("code", [](const KernelSource& kernel) {
+        return nb::bytes(kernel.code.data(), kernel.code.size());
+      });
+  nb::class_<GroupInfo>(m, "Group")
+      .def_ro("ops", &GroupInfo::ops)
+      .def_ro("listing", &GroupInfo::listing)
+      .def_ro("variants", &GroupInfo::variants);
+  nb::class_<Inspection>(m, "Inspection")
+      .def_ro("graph", &Inspection::graph)
+      .def_ro("groups", &Inspection::groups)
+      .def_ro("kernels", &Inspection::kernels);
+  nb::class_<Statistics>(m, "Statistics")
+      .def_ro("plans", &Statistics::plans)
+      .def_ro("kernels", &Statistics::kernels)
+      .def_ro("most_variants", &Statistics::most_variants)
+      .def_ro("recordings", &Statistics::recordings)
+      .def_ro("allocations", &Statistics::allocations)
+      .def_ro("device_bytes", &Statistics::device_bytes)
+      .def("__repr__",
+           repr({"plans", "kernels", "most_variants", "recordings", "allocations", "device_bytes"}));
+
+  const nb::call_guard<nb::gil_scoped_release> unlocked;
+  nb::class_<Model>(m, "Model")
+      .def_prop_ro("inputs", &Model::inputs, nb::rv_policy::copy)
+      .def_prop_ro("outputs", &Model::outputs, nb::rv_policy::copy)
+      .def_prop_ro("device", &Model::device, nb::rv_policy::copy)
+      .def("run", run)
+      .def(
+          "profile",
+          [](const Model& model, const Arrays& inputs) { return model.profile(to_tensors(inputs)); },
+          unlocked)
+      .def("inspect", &Model::inspect)
+      .def("statistics", &Model::statistics, unlocked);
+  m.def(
+      "load",
+      [](const std::filesystem::path& path, const std::string& driver,
+         const std::vector<std::string>& disable) { return Model::load(path, {driver, disable}); },
+      unlocked);
+  m.def("devices", devices, unlocked);
+}

@@ -1,0 +1,36 @@
+"""Runs machine-learning models on any GPU."""
+
+from treadle._core import (
+    Device,
+    DeviceError,
+    Error,
+    InputError,
+    Inspection,
+    InternalError,
+    KernelTime,
+    OutOfMemoryError,
+    Statistics,
+    TensorInfo,
+    UnsupportedError,
+    devices,
+)
+from treadle._core import IndexError as IndexError
+from treadle._model import Model, load
+
+# IndexError is left out, so that a star import does not hide the built-in.
+__all__ = [
+    "Device",
+    "DeviceError",
+    "Error",
+    "InputError",
+    "Inspection",
+    "InternalError",
+    "KernelTime",
+    "Model",
+    "OutOfMemoryError",
+    "Statistics",
+    "TensorInfo",
+    "UnsupportedError",
+    "devices",
+    "load",
+]

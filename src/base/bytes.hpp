@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace treadle {
+
+/// A shared range of host memory. It is written once, right after `allocate`.
+class Bytes {
+ public:
+  Bytes() = default;
+  static Bytes allocate(std::size_t size);
+  static Bytes copy_of(std::span<const std::byte> source);
+
+  /// A part of this range, which keeps the whole alive.
+  Bytes slice(std::size_t offset, std::size_t size) const;
+
+  std::byte* data() const { return data_.get(); }
+  std::size_t size() const { return size_; }
+  std::span<std::byte> span() const { return {data(), size_}; }
+
+ private:
+  std::shared_ptr<std::byte> data_;
+  std::size_t size_ = 0;
+};
+
+Bytes read_file(const std::filesystem::path& path);
+
+/// A 128-bit hash, as 32 hexadecimal digits.
+std::string digest(std::span<const std::byte> content);
+
+template <class T>
+constexpr T ceil_div(T value, std::type_identity_t<T> divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <class T>
+constexpr T round_up(T value, std::type_identity_t<T> multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+}  // namespace treadle

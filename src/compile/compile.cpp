@@ -1,0 +1,173 @@
+#include "compile/compile.hpp"
+
+#include <algorithm>
+
+#include "base/check.hpp"
+#include "base/log.hpp"
+#include "base/parallel.hpp"
+#include "compile/limits.hpp"
+#include "compile/memory.hpp"
+#include "emit/emit.hpp"
+#include "graph/passes/passes.hpp"
+#include "kernel/passes/passes.hpp"
+#include "schedule/evaluator.hpp"
+#include "schedule/schedule.hpp"
+
+namespace treadle {
+namespace {
+
+using graph::Value;
+using kernel::Capabilities;
+using schedule::Group;
+
+/// The code for all groups of one structure. Its bindings name a group's operands, not the plan's buffers.
+struct Template {
+  const Group* group;
+  std::vector<plan::Variant> variants{};
+  std::vector<plan::Kernel> kernels{};
+  Sym scratch_bytes = 0;
+};
+
+void add_launch(Template& code, const kernel::Kernel& lowered, const Capabilities& capabilities) {
+  plan::Kernel kernel{
+      lowered.name, emit::code(lowered, capabilities), {}, static_cast<int>(lowered.parameters.size())};
+  plan::Launch launch{static_cast<int>(code.kernels.size()), {}, lowered.grid, lowered.parameters};
+  lowered.walk(lowered.body,
+               [&](kernel::Id id) { kernel.uses_matrices |= lowered[id].op == kernel::Op::MatrixFma; });
+  for (const kernel::Buffer& buffer : lowered.buffers) {
+    if (buffer.access == kernel::Access::Shared) continue;
+    kernel.writes.push_back(buffer.access == kernel::Access::Write);
+    launch.bindings.push_back({buffer.operand, buffer.offset, buffer.bytes});
+    if (buffer.operand != code.group->scratch_operand()) continue;
+    code.scratch_bytes = max(code.scratch_bytes, buffer.offset + buffer.bytes);
+  }
+  if (logging(Log::Source)) log(Log::Source, "{}", emit::readable(kernel.code, capabilities));
+  code.kernels.push_back(std::move(kernel));
+  code.variants.back().launches.push_back(std::move(launch));
+}
+
+void generate(Template& code, const Capabilities& capabilities) {
+  for (schedule::Variant& variant : schedule::schedule(*code.group, capabilities)) {
+    code.variants.push_back({variant.guards, {}});
+    for (kernel::Kernel& kernel : variant.kernels)
+      add_launch(code, kernel::lower(std::move(kernel), capabilities), capabilities);
+  }
+}
+
+std::vector<std::string> sources_of(const Group& group, bool (*counts)(Value)) {
+  std::vector<std::string> sources;
+  for (const Value node : group.nodes) {
+    if (counts(node) && std::ranges::count(sources, node->source) == 0) sources.push_back(node->source);
+  }
+  return sources;
+}
+
+/// Gives each tensor a buffer, and each group its step.
+class Planner {
+ public:
+  Planner(graph::Graph& graph, const std::vector<Group>& groups) : graph_(graph), pool_(plan_.buffers) {
+    for (const Group& group : groups) {
+      for (const Value operand : group.operands) ++readers_[operand];
+    }
+    for (const graph::Port& output : graph.outputs) ++readers_[output.value];
+    for (const graph::Port& input : graph.inputs) plan_.inputs.push_back(port(input));
+  }
+
+  void add_step(const Group& group, const Template& code, std::string listing) {
+    std::vector<int> operands;
+    for (const Value operand : group.operands) operands.push_back(buffer_of(operand));
+    operands.push_back(buffer_of(group.result));
+    if (group.can_fault() && !plan_.status) plan_.status = add_buffer({});
+    operands.push_back(plan_.status.value_or(-1));
+    operands.push_back(code.scratch_bytes == 0 ? -1 : pool_.acquire(code.scratch_bytes));
+
+    const auto computes = [](Value node) { return !node->inputs.empty() && node->kind != graph::Kind::View; };
+    plan::Step step{code.variants, sources_of(group, computes), sources_of(group, schedule::is_fallible),
+                    std::move(listing)};
+    if (step.sources.empty()) step.sources = {group.result->source};
+    for (plan::Variant& variant : step.variants) {
+      for (plan::Launch& launch : variant.launches) {
+        launch.kernel = intern(code.kernels[launch.kernel]);
+        std::ranges::replace(launch.parameters, Sym::size(schedule::kStepNumber),
+                             Sym(std::ssize(plan_.steps) + 1));
+        for (plan::Binding& binding : launch.bindings) binding.buffer = operands[binding.buffer];
+      }
+    }
+    plan_.steps.push_back(std::move(step));
+
+    if (operands.back() >= 0) pool_.release(operands.back());
+    for (const Value operand : group.operands) {
+      if (--readers_[operand] == 0 && operand->kind != graph::Kind::Constant)
+        pool_.release(buffers_[operand]);
+    }
+  }
+
+  plan::Plan finish() {
+    for (const graph::Port& output : graph_.outputs) plan_.outputs.push_back(port(output));
+    plan_.requirements.assign(graph_.requirements.begin(), graph_.requirements.end());
+    plan_.listing = to_string(graph_);
+    return std::move(plan_);
+  }
+
+ private:
+  plan::Port port(const graph::Port& of) {
+    return {of.name, of.value->dtype, of.value->shape, buffer_of(of.value)};
+  }
+
+  int add_buffer(plan::Buffer buffer) {
+    plan_.buffers.push_back(std::move(buffer));
+    return static_cast<int>(plan_.buffers.size()) - 1;
+  }
+
+  int buffer_of(Value node) {
+    const auto [entry, is_new] = buffers_.try_emplace(node);
+    if (is_new)
+      entry->second =
+          node->kind == graph::Kind::Constant ? add_buffer({node->data}) : pool_.acquire(node->bytes());
+    return entry->second;
+  }
+
+  int intern(const plan::Kernel& kernel) {
+    const auto [entry, is_new] = kernels_.try_emplace(kernel.code, static_cast<int>(plan_.kernels.size()));
+    if (is_new) plan_.kernels.push_back(kernel);
+    return entry->second;
+  }
+
+  graph::Graph& graph_;
+  plan::Plan plan_;
+  BufferPool pool_;
+  std::map<Value, int> readers_;
+  std::map<Value, int> buffers_;
+  std::map<std::string_view, int> kernels_;
+};
+
+}  // namespace
+
+plan::Plan compile(graph::Graph& graph, const Capabilities& capabilities, bool fuse) {
+  graph::optimize(graph, [&](DType dtype, int64_t key_width, int64_t value_width) {
+    return fuse && schedule::attention_fits(capabilities, dtype, key_width, value_width);
+  });
+  if (logging(Log::Ir)) log(Log::Ir, "graph\n{}", to_string(graph));
+  for (const graph::Port& output : graph.outputs) check_storable(output.value, capabilities);
+  const std::vector<Group> groups = schedule::fuse(graph, capabilities, fuse);
+  for (const Group& group : groups) {
+    for (const Value operand : group.operands) check_storable(operand, capabilities);
+  }
+  for (const Value node : graph.order()) check_computable(node);
+
+  std::vector<std::string> listings;
+  std::map<std::string, std::size_t> numbers;
+  std::vector<Template> templates;
+  for (const Group& group : groups) {
+    listings.push_back(to_string(group));
+    if (numbers.emplace(listings.back(), templates.size()).second) templates.push_back({&group});
+  }
+  parallel_for(templates.size(), [&](std::size_t i) { generate(templates[i], capabilities); });
+
+  Planner planner(graph, groups);
+  for (std::size_t i = 0; i < groups.size(); ++i)
+    planner.add_step(groups[i], templates[numbers[listings[i]]], listings[i]);
+  return planner.finish();
+}
+
+}  // namespace treadle

@@ -1,0 +1,48 @@
+#include "compile/limits.hpp"
+
+#include "base/check.hpp"
+#include "graph/primitives.hpp"
+
+namespace treadle {
+namespace {
+
+void check_count(graph::Value node, const Sym& count) {
+  constexpr int64_t kMostElements = std::numeric_limits<std::int32_t>::max();
+  check<UnsupportedError>(!proves_less(kMostElements, count), "{}: {} elements are more than the limit of {}",
+                          node->source, count, kMostElements);
+  node->graph->require(kMostElements - count);
+}
+
+}  // namespace
+
+void check_computable(graph::Value node) {
+  using graph::Kind;
+  const auto limit = [&](const Sym& count) { check_count(node, count); };
+  const bool reads_f64 = !node->inputs.empty() && node->inputs[0]->dtype == DType::F64;
+  check<UnsupportedError>(node->dtype != DType::F64 && !reads_f64,
+                          "{}: float64 is not supported on any driver", node->source);
+
+  // Windows and broadcasts are never stored, so only what gets a single index is bounded.
+  const bool is_virtual =
+      node->kind == Kind::Map || node->kind == Kind::Scores || (node->kind == Kind::View && !node->inverse);
+  if (!is_virtual) limit(node->count());
+  for (const Sym& extent : node->shape) limit(extent);
+  if (node->kind == Kind::Reduce) limit(node->inputs[0]->count() / node->count());
+  if (node->kind == Kind::Contract) limit(product(depth_of(*node)));
+  if (node->kind != Kind::Symbols) return;
+  for (const Sym& value : node->index) {
+    if (!value.is_constant()) limit(max(value, -value));
+  }
+}
+
+void check_storable(graph::Value node, const kernel::Capabilities& capabilities) {
+  const Sym bytes = node->bytes();
+  check<OutOfMemoryError>(
+      !proves_less(capabilities.max_buffer_bytes, bytes),
+      "out of memory: {} needs {} bytes for {}{}, and the device's largest buffer holds {}", node->source,
+      bytes, node->dtype, shape_text(node->shape), capabilities.max_buffer_bytes);
+  check_count(node, node->count());
+  if (!bytes.is_constant()) node->graph->require(capabilities.max_binding_bytes - bytes);
+}
+
+}  // namespace treadle

@@ -1,0 +1,65 @@
+#include "drivers/driver.hpp"
+
+#include <bit>
+#include <chrono>
+#include <thread>
+
+namespace treadle::drivers {
+namespace {
+
+constexpr int64_t kStagingLimit = int64_t{32} << 20;
+
+/// Cuts transfers into batches that each fit the staging limit. There is always at least one.
+std::vector<std::vector<Transfer>> in_batches(Transfers transfers) {
+  std::vector<std::vector<Transfer>> batches(1);
+  int64_t room = kStagingLimit;
+  for (Transfer rest : transfers) {
+    while (!rest.host.empty()) {
+      if (room == 0) {
+        batches.emplace_back();
+        room = kStagingLimit;
+      }
+      const int64_t size = std::min(room, std::ssize(rest.host));
+      batches.back().push_back({rest.buffer, rest.host.first(size), rest.offset});
+      rest = {rest.buffer, rest.host.subspan(size), rest.offset + size};
+      room -= round_up(size, 256);
+    }
+  }
+  return batches;
+}
+
+}  // namespace
+
+void Device::run(Transfers uploads, Recording* recording, Transfers downloads) {
+  const auto in = in_batches(uploads);
+  const auto out = in_batches(downloads);
+  const std::scoped_lock lock(queue_);
+  for (const auto& batch : std::span(in).first(in.size() - 1)) submit(batch, nullptr, {});
+  submit(in.back(), recording, out.front());
+  for (const auto& batch : std::span(out).subspan(1)) submit({}, nullptr, batch);
+}
+
+std::vector<double> Device::time(std::span<const Dispatch> dispatches) {
+  const std::scoped_lock lock(queue_);
+  return dispatches.empty() ? std::vector<double>() : submit_timed(dispatches);
+}
+
+int64_t Device::staged(Transfers transfers) {
+  int64_t total = 0;
+  for (const Transfer& transfer : transfers) total += staged(transfer);
+  return total;
+}
+
+int64_t usable_binding_bytes(std::uint64_t limit) {
+  return static_cast<int64_t>(std::bit_floor(std::min(limit, std::uint64_t{1} << 31)));
+}
+
+void poll(bool software, const std::function<bool()>& done) {
+  using namespace std::chrono_literals;
+  const auto patience = std::chrono::steady_clock::now() + (software ? 0ms : 20ms);
+  while (!done()) {
+    if (std::chrono::steady_clock::now() > patience) std::this_thread::sleep_for(50us);
+  }
+}
+
+}  // namespace treadle::drivers

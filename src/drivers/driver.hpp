@@ -1,0 +1,103 @@
+// The interface that each driver implements. An object must outlive the recordings that use it.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <treadle/device.hpp>
+
+#include "kernel/capabilities.hpp"
+#include "plan/plan.hpp"
+
+namespace treadle::drivers {
+
+struct Buffer {
+  virtual ~Buffer() = default;
+};
+
+struct Pipeline {
+  virtual ~Pipeline() = default;
+};
+
+struct Recording {
+  virtual ~Recording() = default;
+};
+
+/// `offset` is a multiple of 256. Within one dispatch, a buffer is not both written and only read.
+struct Binding {
+  Buffer* buffer;
+  int64_t offset;
+  int64_t bytes;
+  bool writes;
+};
+
+struct Dispatch {
+  Pipeline* pipeline;
+  std::vector<Binding> bindings;
+  std::array<std::uint32_t, 2> grid;
+  std::vector<std::uint32_t> parameters;
+};
+
+/// Host bytes and where they lie in a buffer. `offset` is a multiple of 4, and an upload may
+/// overwrite the rest of its last word.
+struct Transfer {
+  Buffer* buffer;
+  std::span<std::byte> host;
+  int64_t offset = 0;
+};
+using Transfers = std::span<const Transfer>;
+
+/// Any thread may call a device. Work runs in the order of its dispatches, as far as they depend on each
+/// other.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// `bytes` is a positive multiple of 4. Throws OutOfMemoryError, after which the device still works.
+  virtual std::unique_ptr<Buffer> allocate(int64_t bytes) = 0;
+  /// `cached` is what an earlier call for this code left in it, or empty. It stays empty if the driver
+  /// gives out no compiled form.
+  virtual std::unique_ptr<Pipeline> compile(const plan::Kernel& kernel, std::string& cached) = 0;
+  virtual std::unique_ptr<Recording> record(std::span<const Dispatch> dispatches) = 0;
+
+  /// Uploads, replays `recording` if there is one, downloads, and returns when all is done.
+  void run(Transfers uploads, Recording* recording, Transfers downloads);
+  /// Runs the dispatches one after the other and gives the microseconds that each took on the device.
+  std::vector<double> time(std::span<const Dispatch> dispatches);
+
+ protected:
+  /// What a transfer takes of a staging buffer.
+  static int64_t staged(const Transfer& transfer) { return round_up(std::ssize(transfer.host), 256); }
+  static int64_t staged(Transfers transfers);
+
+  /// As `run`, for transfers that are not empty and are bounded in total. One call runs at a time.
+  virtual void submit(Transfers uploads, Recording* recording, Transfers downloads) = 0;
+  virtual std::vector<double> submit_timed(std::span<const Dispatch> dispatches) = 0;
+
+ private:
+  std::mutex queue_;
+};
+
+/// A device that can be opened.
+struct Adapter {
+  DeviceInfo info;
+  kernel::Capabilities capabilities;
+  /// Changes whenever compiled kernels would.
+  std::string version;
+  std::function<std::unique_ptr<Device>()> open;
+};
+
+/// Each gives its adapters, the best first, or throws a DeviceError that says why it has none.
+std::vector<Adapter> vulkan_adapters();
+std::vector<Adapter> webgpu_adapters();
+
+/// NVIDIA's PCI id. Its devices round to nearest when they pack halves, and have subgroups of 32.
+constexpr std::uint32_t kNvidia = 0x10de;
+
+/// The largest binding that kernels use under a device's limit.
+int64_t usable_binding_bytes(std::uint64_t limit);
+
+/// Calls `done` until it is true: without pause at first on a GPU, where a wake-up costs more than a short
+/// model.
+void poll(bool software, const std::function<bool()>& done);
+
+}  // namespace treadle::drivers

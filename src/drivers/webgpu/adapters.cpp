@@ -1,0 +1,107 @@
+#include <dlfcn.h>
+
+#include "base/check.hpp"
+#include "base/log.hpp"
+#include "drivers/webgpu/library.hpp"
+
+namespace treadle::drivers {
+namespace webgpu {
+namespace {
+
+Library load_library() {
+  const std::string named = setting("TREADLE_WEBGPU_LIBRARY");
+  const std::string path = named.empty() ? "libwgpu_native.so" : named;
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) fail<DeviceError>("webgpu: {}", static_cast<const char*>(dlerror()));
+  Library library{};
+  const auto find = [&]<class Function>(Function& function, const char* name) {
+    function = reinterpret_cast<Function>(dlsym(handle, name));
+    return function != nullptr;
+  };
+#define TREADLE_FIND(name) \
+  check<DeviceError>(find(library.name, "wgpu" #name), "webgpu: '{}' lacks wgpu" #name, path);
+  TREADLE_WEBGPU_FUNCTIONS(TREADLE_FIND)
+#undef TREADLE_FIND
+  find(library.DeviceCreateShaderModuleTrusted, "wgpuDeviceCreateShaderModuleTrusted");
+  find(library.QueueGetTimestampPeriod, "wgpuQueueGetTimestampPeriod");
+  return library;
+}
+
+Owned<WGPUInstance> create_instance() {
+  WGPUInstanceExtras extras{};
+  extras.chain.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras);
+  extras.backends = WGPUInstanceBackend_Primary;
+  WGPUInstanceDescriptor descriptor{};
+  if (api().is_wgpu()) descriptor.nextInChain = &extras.chain;
+  return {api().CreateInstance(&descriptor), api().InstanceRelease};
+}
+
+void request_adapter(Hardware& hardware) {
+  struct Reply {
+    WGPUAdapter adapter = nullptr;
+    std::atomic<bool> done = false;
+  } reply;
+  WGPURequestAdapterOptions options{};
+  options.powerPreference = WGPUPowerPreference_HighPerformance;
+  const auto receive = [](WGPURequestAdapterStatus, WGPUAdapter adapter, WGPUStringView, void* data, void*) {
+    static_cast<Reply*>(data)->adapter = adapter;
+    static_cast<Reply*>(data)->done = true;
+  };
+  api().InstanceRequestAdapter(hardware.instance.get(), &options,
+                               {nullptr, WGPUCallbackMode_AllowProcessEvents, receive, &reply, nullptr});
+  hardware.wait(reply.done);
+  check<DeviceError>(reply.adapter != nullptr, "webgpu: there is no adapter");
+  hardware.adapter = {reply.adapter, api().AdapterRelease};
+}
+
+}  // namespace
+
+const Library& api() {
+  static const Library library = load_library();
+  return library;
+}
+
+}  // namespace webgpu
+
+std::vector<Adapter> webgpu_adapters() {
+  using namespace webgpu;
+  const auto hardware = std::make_shared<Hardware>(Hardware{create_instance()});
+  request_adapter(*hardware);
+  WGPUAdapter adapter = hardware->adapter.get();
+  const auto enable = [&](auto feature) {
+    const auto name = static_cast<WGPUFeatureName>(feature);
+    if (api().AdapterHasFeature(adapter, name) == 0) return false;
+    hardware->features.push_back(name);
+    return true;
+  };
+  WGPUAdapterInfo info{};
+  api().AdapterGetInfo(adapter, &info);
+  api().AdapterGetLimits(adapter, &hardware->limits);
+  hardware->software = info.adapterType == WGPUAdapterType_CPU;
+  enable(WGPUFeatureName_TimestampQuery);
+
+  const WGPULimits& limits = hardware->limits;
+  const bool subgroups =
+      api().is_wgpu() ? enable(WGPUNativeFeature_Subgroup) : enable(WGPUFeatureName_Subgroups);
+  // wgpu does not report subgroup sizes; WebGPU promises 4.
+  const int subgroup = info.vendorID == kNvidia ? 32 : std::max(static_cast<int>(info.subgroupMinSize), 4);
+  const kernel::Capabilities capabilities{
+      .target = kernel::Target::Wgsl,
+      .f16 = enable(WGPUFeatureName_ShaderF16),
+      .int64 = api().is_wgpu() && enable(WGPUNativeFeature_ShaderInt64),
+      .rounds_halves = info.vendorID == kNvidia,
+      .subgroup = subgroups ? subgroup : 0,
+      .shared_bytes = static_cast<int>(limits.maxComputeWorkgroupStorageSize),
+      .max_bindings = static_cast<int>(std::min(limits.maxStorageBuffersPerShaderStage, 32U)),
+      .max_groups = limits.maxComputeWorkgroupsPerDimension,
+      .max_binding_bytes = usable_binding_bytes(limits.maxStorageBufferBindingSize),
+      .max_buffer_bytes = static_cast<int64_t>(std::min(limits.maxBufferSize, std::uint64_t{1} << 62))};
+  Adapter result{{.id{}, .driver = "webgpu", .name = text(info.device), .software = hardware->software},
+                 capabilities,
+                 text(info.description),
+                 [hardware] { return open(hardware); }};
+  api().AdapterInfoFreeMembers(info);
+  return {result};
+}
+
+}  // namespace treadle::drivers

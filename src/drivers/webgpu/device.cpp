@@ -1,0 +1,297 @@
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/check.hpp"
+#include "drivers/webgpu/library.hpp"
+
+namespace treadle::drivers::webgpu {
+namespace {
+
+constexpr int64_t kUniformStride = 256;
+
+struct WebBuffer final : Buffer {
+  WebBuffer(WGPUBuffer buffer, int64_t bytes) : handle(buffer, api().BufferRelease), size(bytes) {}
+
+  Owned<WGPUBuffer> handle;
+  int64_t size;
+};
+
+WGPUBuffer handle_of(Buffer* buffer) { return static_cast<WebBuffer*>(buffer)->handle.get(); }
+
+struct WebPipeline final : Pipeline {
+  Owned<WGPUBindGroupLayout> layout{nullptr, nullptr};
+  Owned<WGPUComputePipeline> handle{nullptr, nullptr};
+};
+
+struct WebRecording final : Recording {
+  struct Step {
+    WGPUComputePipeline pipeline;
+    Owned<WGPUBindGroup> bindings;
+    std::array<std::uint32_t, 2> grid;
+  };
+  std::unique_ptr<WebBuffer> parameters;
+  std::vector<Step> steps;
+  /// A command buffer runs once, so the next is encoded while the device runs the last.
+  Owned<WGPUCommandBuffer> ready{nullptr, nullptr};
+};
+
+class WebDevice final : public Device {
+ public:
+  explicit WebDevice(std::shared_ptr<const Hardware> hardware) : hardware_(std::move(hardware)) {
+    WGPUDeviceDescriptor descriptor{};
+    descriptor.requiredFeatureCount = hardware_->features.size();
+    descriptor.requiredFeatures = hardware_->features.data();
+    descriptor.requiredLimits = &hardware_->limits;
+    const auto note_error = [](const WGPUDevice*, WGPUErrorType, WGPUStringView message, void*, void*) {
+      if (error_.empty()) error_ = text(message);
+    };
+    descriptor.uncapturedErrorCallbackInfo = {nullptr, note_error, nullptr, nullptr};
+    std::atomic<bool> done = false;
+    const auto receive = [](WGPURequestDeviceStatus, WGPUDevice device, WGPUStringView message, void* self,
+                            void* flag) {
+      static_cast<WebDevice*>(self)->device_ = {device, api().DeviceRelease};
+      if (device == nullptr) error_ = "cannot open the device: " + text(message);
+      *static_cast<std::atomic<bool>*>(flag) = true;
+    };
+    api().AdapterRequestDevice(hardware_->adapter.get(), &descriptor,
+                               {nullptr, WGPUCallbackMode_AllowProcessEvents, receive, this, &done});
+    hardware_->wait(done);
+    raise_error();
+    queue_ = {api().DeviceGetQueue(device_.get()), api().QueueRelease};
+  }
+
+  std::unique_ptr<Buffer> allocate(int64_t bytes) override {
+    return create_buffer(bytes, WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst);
+  }
+
+  std::unique_ptr<Pipeline> compile(const plan::Kernel& kernel, std::string&) override {
+    std::vector<WGPUBindGroupLayoutEntry> entries(kernel.writes.size() + (kernel.parameters > 0 ? 1 : 0));
+    for (std::uint32_t i = 0; i < entries.size(); ++i) {
+      entries[i].binding = i;
+      entries[i].visibility = WGPUShaderStage_Compute;
+      entries[i].buffer.type = i == kernel.writes.size() ? WGPUBufferBindingType_Uniform
+                               : kernel.writes[i]        ? WGPUBufferBindingType_Storage
+                                                         : WGPUBufferBindingType_ReadOnlyStorage;
+    }
+    auto pipeline = std::make_unique<WebPipeline>();
+    const WGPUBindGroupLayoutDescriptor group{nullptr, {}, entries.size(), entries.data()};
+    WGPUBindGroupLayout group_layout = api().DeviceCreateBindGroupLayout(device_.get(), &group);
+    pipeline->layout = {group_layout, api().BindGroupLayoutRelease};
+    const WGPUPipelineLayoutDescriptor groups{nullptr, {}, 1, &group_layout, 0};
+    const Owned<WGPUPipelineLayout> layout(api().DeviceCreatePipelineLayout(device_.get(), &groups),
+                                           api().PipelineLayoutRelease);
+    const Owned<WGPUShaderModule> module = create_module(kernel.code);
+    raise_error();
+    const WGPUComputePipelineDescriptor descriptor{
+        nullptr, {}, layout.get(), {nullptr, module.get(), {"main", WGPU_STRLEN}, 0, nullptr}};
+    pipeline->handle = {api().DeviceCreateComputePipeline(device_.get(), &descriptor),
+                        api().ComputePipelineRelease};
+    raise_error();
+    return pipeline;
+  }
+
+  std::unique_ptr<Recording> record(std::span<const Dispatch> dispatches) override {
+    auto recording = std::make_unique<WebRecording>();
+    const int64_t count = std::ranges::count_if(
+        dispatches, [](const Dispatch& dispatch) { return !dispatch.parameters.empty(); });
+    std::vector<std::byte> parameters(count * kUniformStride);
+    if (count > 0)
+      recording->parameters =
+          create_buffer(std::ssize(parameters), WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst);
+    int64_t next = 0;
+    for (const Dispatch& dispatch : dispatches) {
+      std::vector<Binding> bindings = dispatch.bindings;
+      if (!dispatch.parameters.empty()) {
+        std::ranges::copy(std::as_bytes(std::span(dispatch.parameters)), parameters.begin() + next);
+        bindings.push_back({recording->parameters.get(), next, kUniformStride, false});
+        next += kUniformStride;
+      }
+      const auto& pipeline = *static_cast<WebPipeline*>(dispatch.pipeline);
+      recording->steps.push_back(
+          {pipeline.handle.get(), create_bind_group(pipeline, bindings), dispatch.grid});
+    }
+    if (count > 0) write({recording->parameters.get(), parameters});
+    raise_error();
+    return recording;
+  }
+
+ private:
+  /// wgpu reports an error on the thread whose call caused it.
+  static void raise_error() {
+    if (!error_.empty()) fail<DeviceError>("webgpu: {}", std::exchange(error_, {}));
+  }
+
+  std::unique_ptr<WebBuffer> create_buffer(int64_t bytes, WGPUBufferUsage usage) const {
+    const WGPUBufferDescriptor descriptor{nullptr, {}, usage, static_cast<std::uint64_t>(bytes), 0};
+    auto buffer = std::make_unique<WebBuffer>(api().DeviceCreateBuffer(device_.get(), &descriptor), bytes);
+    if (!error_.empty())
+      fail<OutOfMemoryError>("out of memory: webgpu cannot allocate {} bytes: {}", bytes,
+                             std::exchange(error_, {}));
+    return buffer;
+  }
+
+  Owned<WGPUShaderModule> create_module(std::string code) const {
+    // wgpu has subgroups as a feature of its own, and rejects the standard directive.
+    constexpr std::string_view kDirective = "enable subgroups;";
+    if (const std::size_t at = code.find(kDirective); api().is_wgpu() && at != std::string::npos)
+      code.erase(at, kDirective.size());
+    WGPUShaderSourceWGSL source{{nullptr, WGPUSType_ShaderSourceWGSL}, {code.data(), code.size()}};
+    const WGPUShaderModuleDescriptor descriptor{&source.chain, {}};
+    // Kernels check their own indices and their loops are counted, so they need no guards added.
+    return {
+        api().DeviceCreateShaderModuleTrusted != nullptr
+            ? api().DeviceCreateShaderModuleTrusted(device_.get(), &descriptor, WGPUShaderRuntimeChecks_None)
+            : api().DeviceCreateShaderModule(device_.get(), &descriptor),
+        api().ShaderModuleRelease};
+  }
+
+  Owned<WGPUBindGroup> create_bind_group(const WebPipeline& pipeline,
+                                         const std::vector<Binding>& bindings) const {
+    std::vector<WGPUBindGroupEntry> entries;
+    for (const Binding& binding : bindings) {
+      entries.push_back({nullptr, static_cast<std::uint32_t>(entries.size()), handle_of(binding.buffer),
+                         static_cast<std::uint64_t>(binding.offset),
+                         static_cast<std::uint64_t>(binding.bytes), nullptr, nullptr});
+    }
+    const WGPUBindGroupDescriptor descriptor{
+        nullptr, {}, pipeline.layout.get(), entries.size(), entries.data()};
+    return {api().DeviceCreateBindGroup(device_.get(), &descriptor), api().BindGroupRelease};
+  }
+
+  void write(const Transfer& transfer) const {
+    const std::size_t whole = transfer.host.size() / 4 * 4;
+    if (whole > 0)
+      api().QueueWriteBuffer(queue_.get(), handle_of(transfer.buffer), transfer.offset, transfer.host.data(),
+                             whole);
+    if (whole == transfer.host.size()) return;
+    std::array<std::byte, 4> last{};
+    std::ranges::copy(transfer.host.subspan(whole), last.begin());
+    api().QueueWriteBuffer(queue_.get(), handle_of(transfer.buffer), transfer.offset + whole, last.data(),
+                           last.size());
+  }
+
+  Owned<WGPUCommandBuffer> encode(const std::function<void(WGPUCommandEncoder)>& body) const {
+    const Owned<WGPUCommandEncoder> encoder(api().DeviceCreateCommandEncoder(device_.get(), nullptr),
+                                            api().CommandEncoderRelease);
+    body(encoder.get());
+    return {api().CommandEncoderFinish(encoder.get(), nullptr), api().CommandBufferRelease};
+  }
+
+  static void add_pass(WGPUCommandEncoder encoder, std::span<const WebRecording::Step> steps,
+                       const WGPUPassTimestampWrites* stamps) {
+    const WGPUComputePassDescriptor descriptor{nullptr, {}, stamps};
+    const Owned<WGPUComputePassEncoder> pass(api().CommandEncoderBeginComputePass(encoder, &descriptor),
+                                             api().ComputePassEncoderRelease);
+    for (const WebRecording::Step& step : steps) {
+      api().ComputePassEncoderSetPipeline(pass.get(), step.pipeline);
+      api().ComputePassEncoderSetBindGroup(pass.get(), 0, step.bindings.get(), 0, nullptr);
+      api().ComputePassEncoderDispatchWorkgroups(pass.get(), step.grid[0], step.grid[1], 1);
+    }
+    api().ComputePassEncoderEnd(pass.get());
+  }
+
+  void prepare(WebRecording* recording) const {
+    if (recording == nullptr || recording->ready) return;
+    recording->ready =
+        encode([&](WGPUCommandEncoder encoder) { add_pass(encoder, recording->steps, nullptr); });
+  }
+
+  void submit(Transfers uploads, Recording* any, Transfers downloads) override {
+    auto* recording = static_cast<WebRecording*>(any);
+    const int64_t bytes = std::max<int64_t>(staged(downloads), 4);
+    if (!readback_ || readback_->size < bytes) {
+      readback_ = create_buffer(static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(bytes))),
+                                WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
+    }
+    for (const Transfer& transfer : uploads) write(transfer);
+    prepare(recording);
+    const auto copies = encode([&](WGPUCommandEncoder encoder) {
+      int64_t at = 0;
+      for (const Transfer& transfer : downloads) {
+        api().CommandEncoderCopyBufferToBuffer(encoder, handle_of(transfer.buffer), transfer.offset,
+                                               readback_->handle.get(), at,
+                                               round_up(transfer.host.size(), 4));
+        at += staged(transfer);
+      }
+    });
+    const auto work =
+        recording != nullptr ? std::move(recording->ready) : Owned<WGPUCommandBuffer>(nullptr, nullptr);
+    raise_error();
+    const std::array buffers{work.get(), copies.get()};
+    api().QueueSubmit(queue_.get(), work ? 2 : 1, work ? buffers.data() : &buffers[1]);
+    prepare(recording);
+    read_back(downloads, bytes);
+  }
+
+  void read_back(Transfers downloads, int64_t bytes) const {
+    struct Reply {
+      std::string failure;
+      std::atomic<bool> done = false;
+    } reply;
+    const auto receive = [](WGPUMapAsyncStatus status, WGPUStringView message, void* data, void*) {
+      if (status != WGPUMapAsyncStatus_Success)
+        static_cast<Reply*>(data)->failure = "cannot read results: " + text(message);
+      static_cast<Reply*>(data)->done = true;
+    };
+    WGPUBuffer buffer = readback_->handle.get();
+    api().BufferMapAsync(buffer, WGPUMapMode_Read, 0, bytes,
+                         {nullptr, WGPUCallbackMode_AllowProcessEvents, receive, &reply, nullptr});
+    hardware_->wait(reply.done);
+    if (error_.empty()) error_ = reply.failure;
+    raise_error();
+    const auto* mapped = static_cast<const std::byte*>(api().BufferGetConstMappedRange(buffer, 0, bytes));
+    for (const Transfer& transfer : downloads) {
+      std::memcpy(transfer.host.data(), mapped, transfer.host.size());
+      mapped += staged(transfer);
+    }
+    api().BufferUnmap(buffer);
+  }
+
+  std::vector<double> submit_timed(std::span<const Dispatch> dispatches) override {
+    check<UnsupportedError>(std::ranges::count(hardware_->features, WGPUFeatureName_TimestampQuery) > 0,
+                            "webgpu: this device has no timestamps to profile with");
+    constexpr std::size_t kMostPasses = 2048;  // A query set holds 4096 timestamps.
+    const double period = api().is_wgpu() ? api().QueueGetTimestampPeriod(queue_.get()) : 1;
+    std::vector<double> times;
+    while (times.size() < dispatches.size()) {
+      const auto some =
+          dispatches.subspan(times.size(), std::min(kMostPasses, dispatches.size() - times.size()));
+      std::vector<std::uint64_t> ticks(2 * some.size());
+      const auto count = static_cast<std::uint32_t>(ticks.size());
+      const WGPUQuerySetDescriptor descriptor{nullptr, {}, WGPUQueryType_Timestamp, count};
+      const Owned<WGPUQuerySet> queries(api().DeviceCreateQuerySet(device_.get(), &descriptor),
+                                        api().QuerySetRelease);
+      const auto resolved =
+          create_buffer(int64_t{8} * count, WGPUBufferUsage_QueryResolve | WGPUBufferUsage_CopySrc);
+      const auto owner = record(some);
+      auto& recording = static_cast<WebRecording&>(*owner);
+      recording.ready = encode([&](WGPUCommandEncoder encoder) {
+        for (std::uint32_t i = 0; i < some.size(); ++i) {
+          const WGPUPassTimestampWrites stamps{nullptr, queries.get(), 2 * i, 2 * i + 1};
+          add_pass(encoder, {&recording.steps[i], 1}, &stamps);
+        }
+        api().CommandEncoderResolveQuerySet(encoder, queries.get(), 0, count, resolved->handle.get(), 0);
+      });
+      const Transfer download{resolved.get(), std::as_writable_bytes(std::span(ticks))};
+      submit({}, &recording, {&download, 1});
+      for (std::size_t i = 0; i < ticks.size(); i += 2)
+        times.push_back(static_cast<double>(ticks[i + 1] - ticks[i]) * period / 1000);
+    }
+    return times;
+  }
+
+  static inline thread_local std::string error_;
+  std::shared_ptr<const Hardware> hardware_;
+  Owned<WGPUDevice> device_{nullptr, nullptr};
+  Owned<WGPUQueue> queue_{nullptr, nullptr};
+  std::unique_ptr<WebBuffer> readback_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open(std::shared_ptr<const Hardware> hardware) {
+  return std::make_unique<WebDevice>(std::move(hardware));
+}
+
+}  // namespace treadle::drivers::webgpu

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "frontends/onnx/model_file.hpp"
+#include "ops/ops.hpp"
+
+namespace treadle::onnx {
+
+using ops::Integers;
+using ops::Value;
+using ops::Values;
+
+/// One node of the file: its inputs, which are already in the graph, and its attributes.
+class Call {
+ public:
+  Call(ModelFile& file, graph::Graph& graph, const onnx_NodeProto* node, Values inputs)
+      : graph(graph), inputs(std::move(inputs)), file_(file), node_(node) {}
+
+  graph::Graph& graph;
+  const Values inputs;
+
+  int64_t opset() const { return file_.opset(); }
+  std::size_t output_count() const { return repeated(onnx_NodeProto_output, node_).size(); }
+
+  /// A required input.
+  Value operator[](std::size_t i) const;
+  /// No value if the input is left out.
+  Value optional(std::size_t i) const { return i < inputs.size() ? inputs[i] : Value(); }
+  /// The elements of an input that must be known from the sizes of the model's inputs.
+  Shape sizes(std::size_t i) const;
+  /// The elements of an input that must be a constant.
+  Integers constants(std::size_t i) const;
+  /// An input that must be one constant number.
+  double number(std::size_t i) const;
+
+  bool has(std::string_view name) const { return attribute(name) != nullptr; }
+  int64_t integer(std::string_view name) const;
+  int64_t integer(std::string_view name, int64_t otherwise) const {
+    return has(name) ? integer(name) : otherwise;
+  }
+  bool flag(std::string_view name, bool otherwise = false) const {
+    return has(name) ? integer(name) != 0 : otherwise;
+  }
+  double real(std::string_view name, double otherwise) const;
+  Integers integers(std::string_view name, const Integers& otherwise = {}) const;
+  std::span<const float> reals(std::string_view name) const;
+  Value tensor(std::string_view name) const;
+  /// The position in `choices` of a string attribute, whose default is the first.
+  std::size_t choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
+  /// A list that older opsets give as an attribute, and newer ones as input `i`. Empty if it is neither.
+  Integers attribute_or_input(std::string_view name, std::size_t i) const;
+
+ private:
+  const onnx_AttributeProto* attribute(std::string_view name) const;
+  const onnx_AttributeProto* required(std::string_view name) const;
+
+  ModelFile& file_;
+  const onnx_NodeProto* node_;
+};
+
+/// The outputs of a node. Most have one.
+struct Outputs : Values {
+  Outputs(Value one) : Values{one} {}                      // NOLINT(google-explicit-constructor)
+  Outputs(Values several) : Values(std::move(several)) {}  // NOLINT(google-explicit-constructor)
+};
+
+/// From an op's name to how it is built.
+using Table = std::map<std::string_view, std::function<Outputs(const Call&)>>;
+
+Table elementwise_table();
+Table tensor_table();
+Table network_table();
+
+}  // namespace treadle::onnx

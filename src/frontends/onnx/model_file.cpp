@@ -1,0 +1,132 @@
+#include "frontends/onnx/model_file.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/check.hpp"
+#include "graph/primitives.hpp"
+
+namespace treadle::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kOldestOpset = 7;
+constexpr std::size_t kMaxRank = 32;
+
+bool is_inside(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+std::size_t number_in(std::string_view digits) {
+  std::size_t number = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  check(error == std::errc() && end == digits.end(), "'{}' is not a byte count", digits);
+  return number;
+}
+
+/// The elements of a tensor that holds them in a typed field. Each is the low bytes of an entry.
+template <class T>
+Bytes listed(std::span<const T> entries, int element_size) {
+  const Bytes bytes = Bytes::allocate(entries.size() * element_size);
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    std::copy_n(reinterpret_cast<const std::byte*>(&entries[i]), element_size,
+                bytes.data() + i * element_size);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+DType dtype_of(int64_t element_type) {
+  switch (element_type) {
+    case onnx_TensorProto_BOOL: return DType::Bool;
+    case onnx_TensorProto_INT32: return DType::I32;
+    case onnx_TensorProto_INT64: return DType::I64;
+    case onnx_TensorProto_FLOAT16: return DType::F16;
+    case onnx_TensorProto_FLOAT: return DType::F32;
+    case onnx_TensorProto_DOUBLE: return DType::F64;
+    default: break;
+  }
+  static const std::map<int64_t, std::string_view> kNames{
+      {onnx_TensorProto_UINT8, "uint8"},   {onnx_TensorProto_INT8, "int8"},
+      {onnx_TensorProto_UINT16, "uint16"}, {onnx_TensorProto_INT16, "int16"},
+      {onnx_TensorProto_UINT32, "uint32"}, {onnx_TensorProto_UINT64, "uint64"},
+      {onnx_TensorProto_STRING, "string"}, {onnx_TensorProto_BFLOAT16, "bfloat16"}};
+  const auto known = kNames.find(element_type);
+  fail<UnsupportedError>("the element type {} is not supported", known != kNames.end()
+                                                                     ? std::string(known->second)
+                                                                     : format("numbered {}", element_type));
+}
+
+ModelFile::ModelFile(const fs::path& path) : path_(path), bytes_(read_file(path)) {
+  model_ = onnx_ModelProto_parse_ex(reinterpret_cast<const char*>(bytes_.data()), bytes_.size(), nullptr,
+                                    kUpb_DecodeOption_AliasString, arena_.ptr());
+  const bool whole = model_ != nullptr && onnx_ModelProto_has_graph(model_) &&
+                     !repeated(onnx_ModelProto_opset_import, model_).empty();
+  check(whole, "'{}' is not an ONNX model, or is truncated", path.string());
+  path_ = fs::absolute(path);
+  for (const auto* set : repeated(onnx_ModelProto_opset_import, model_)) {
+    const std::string_view domain = text(onnx_OperatorSetIdProto_domain(set));
+    if (domain.empty() || domain == "ai.onnx") opset_ = onnx_OperatorSetIdProto_version(set);
+  }
+  check<UnsupportedError>(opset_ == 0 || opset_ >= kOldestOpset,
+                          "'{}' uses opset {}; the oldest that is supported is {}", path.string(), opset_,
+                          kOldestOpset);
+}
+
+graph::Value ModelFile::constant(graph::Graph& graph, const onnx_TensorProto* tensor) {
+  const DType dtype = dtype_of(onnx_TensorProto_data_type(tensor));
+  const auto dims = repeated(onnx_TensorProto_dims, tensor);
+  check(dims.size() <= kMaxRank && std::ranges::all_of(dims, [](int64_t extent) { return extent >= 0; }),
+        "shape {} is not valid", shape_text(dims));
+  const Shape shape(dims.begin(), dims.end());
+  const auto size = static_cast<std::size_t>((product(shape) * size_of(dtype)).constant());
+
+  Bytes data;
+  if (onnx_TensorProto_data_location(tensor) == onnx_TensorProto_EXTERNAL) {
+    data = external_data(tensor, size);
+  } else if (const std::string_view raw = text(onnx_TensorProto_raw_data(tensor)); !raw.empty()) {
+    data = bytes_.slice(reinterpret_cast<const std::byte*>(raw.data()) - bytes_.data(), raw.size());
+  } else if (dtype == DType::F32) {
+    data = listed(repeated(onnx_TensorProto_float_data, tensor), size_of(dtype));
+  } else if (dtype == DType::F64) {
+    data = listed(repeated(onnx_TensorProto_double_data, tensor), size_of(dtype));
+  } else if (dtype == DType::I64) {
+    data = listed(repeated(onnx_TensorProto_int64_data, tensor), size_of(dtype));
+  } else {
+    data = listed(repeated(onnx_TensorProto_int32_data, tensor), size_of(dtype));
+  }
+  check(data.size() == size, "{}{} needs {} bytes, but has {}", dtype, shape_text(shape), size, data.size());
+  return graph::constant(graph, dtype, shape, data);
+}
+
+Bytes ModelFile::external_data(const onnx_TensorProto* tensor, std::size_t size) {
+  std::map<std::string_view, std::string_view> entries{{"offset", "0"}};
+  for (const auto* entry : repeated(onnx_TensorProto_external_data, tensor)) {
+    entries[text(onnx_StringStringEntryProto_key(entry))] = text(onnx_StringStringEntryProto_value(entry));
+  }
+  const std::string location(entries["location"]);
+  auto file = external_files_.find(location);
+  if (file == external_files_.end()) {
+    // A model hub's cache links both files into one folder of blobs, so either folder may hold the data.
+    std::error_code ignored;
+    const fs::path path = (path_.parent_path() / location).lexically_normal();
+    const fs::path real = fs::weakly_canonical(path, ignored);
+    check(is_inside(path, path_.parent_path().lexically_normal()) &&
+              (is_inside(real, fs::weakly_canonical(path_.parent_path(), ignored)) ||
+               is_inside(real, fs::weakly_canonical(path_, ignored).parent_path())),
+          "the external data '{}' is outside the model's folder", location);
+    file = external_files_.emplace(location, read_file(path)).first;
+  }
+  const std::size_t offset = number_in(entries["offset"]);
+  if (entries.contains("length")) size = number_in(entries["length"]);
+  const Bytes& bytes = file->second;
+  check(offset <= bytes.size() && size <= bytes.size() - offset,
+        "the external data '{}' is truncated: it has {} bytes, not {} from {}", location, bytes.size(), size,
+        offset);
+  return bytes.slice(offset, size);
+}
+
+}  // namespace treadle::onnx

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <upb/mem/arena.hpp>
+
+#include "graph/graph.hpp"
+#include "onnx.upb.h"
+
+namespace treadle::onnx {
+
+inline std::string_view text(upb_StringView view) { return {view.data, view.size}; }
+
+/// A repeated field, from its accessor.
+template <class Message, class T>
+std::span<const T> repeated(const T* (*field)(const Message*, size_t*), const Message* message) {
+  std::size_t count = 0;
+  const T* first = field(message, &count);
+  return {first, count};
+}
+
+/// Throws UnsupportedError for an element type that Treadle lacks.
+DType dtype_of(int64_t element_type);
+
+/// An ONNX file in memory. Its tensors refer to those bytes, so nothing on disk is needed once they are read.
+class ModelFile {
+ public:
+  explicit ModelFile(const std::filesystem::path& path);
+
+  const onnx_GraphProto* graph() const { return onnx_ModelProto_graph(model_); }
+  /// The version of the standard operator set.
+  int64_t opset() const { return opset_; }
+
+  graph::Value constant(graph::Graph& graph, const onnx_TensorProto* tensor);
+
+ private:
+  Bytes external_data(const onnx_TensorProto* tensor, std::size_t size);
+
+  std::filesystem::path path_;
+  Bytes bytes_;
+  upb::Arena arena_;
+  const onnx_ModelProto* model_;
+  int64_t opset_ = 0;
+  std::map<std::string, Bytes> external_files_;
+};
+
+}  // namespace treadle::onnx

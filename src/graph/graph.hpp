@@ -1,0 +1,136 @@
+#pragma once
+
+#include <deque>
+#include <set>
+
+#include "base/bytes.hpp"
+#include "base/scalar.hpp"
+#include "base/shape.hpp"
+
+namespace treadle::graph {
+
+struct Node;
+class Graph;
+
+/// A tensor in a graph. Equal computations are the same node, so `==` compares meanings.
+class Value {
+ public:
+  Value() = default;
+  explicit Value(const Node* node) : node_(node) {}
+
+  const Node* operator->() const { return node_; }
+  const Node& operator*() const { return *node_; }
+  explicit operator bool() const { return node_ != nullptr; }
+  friend bool operator==(Value, Value) = default;
+  friend std::strong_ordering operator<=>(Value a, Value b);
+
+ private:
+  const Node* node_ = nullptr;
+};
+using Values = std::vector<Value>;
+
+enum class Kind : std::uint8_t {
+  Input,      // Model input `number`.
+  Constant,   // `data`.
+  Symbols,    // A small tensor of sizes: its elements are `index`.
+  Iota,       // One axis; each element is its position.
+  Scores,     // Stands for the query-key product in the logits of an Attention.
+  View,       // inputs[0] at `index` where no condition is negative, and `fill` elsewhere.
+  Map,        // fn(inputs...), which all have this shape.
+  Concat,     // Along axes[0].
+  Gather,     // inputs[0] at `index`, but on each of `axes` at the value of the matching later input.
+  Stored,     // inputs[0], laid out in memory in row-major order.
+  Reduce,     // Over `axes`, which stay, with extent 1.
+  Contract,   // Each input has its share of the axes by `roles`, then the summed axes.
+  Attention,  // softmax(logits) times values, from (queries, keys, values, logits).
+  Scatter,    // inputs[0] with the elements of inputs[1] written where a Gather would read them.
+};
+
+/// An arg-reduction takes one axis and gives I64. NaN wins in all but the sum and the product.
+enum class Reduction : std::uint8_t { Sum, Product, Min, Max, ArgMin, ArgMax, LastArgMin, LastArgMax };
+
+/// Which inputs of a Contract have an axis of its result: both, the first or the second.
+enum class Role : std::uint8_t { Batch, Row, Column };
+
+/// What a node computes. Index expressions are over `axes_of(shape)`; a Scatter's are over its updates.
+struct Operation {
+  Kind kind;
+  DType dtype;
+  Shape shape;
+  Values inputs{};
+  Fn fn = Fn::Add;
+  Reduction reduction = Reduction::Sum;
+  std::vector<int> axes{};
+  std::vector<Role> roles{};
+  Coordinates index{};
+  std::vector<Sym> conditions{};
+  Scalar fill{};
+  /// Of a View that only rearranges: where each element of inputs[0] went.
+  std::optional<Coordinates> inverse{};
+  /// Attention gives zeros, not NaN, for a row whose softmax is not defined.
+  bool zero_undefined_rows = false;
+  int number = 0;
+
+  friend auto operator<=>(const Operation&, const Operation&) = default;
+};
+
+struct Node : Operation {
+  Graph* graph;
+  int id;
+  Bytes data;
+  std::string source;  ///< The op in the user's model that this came from.
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  Sym count() const { return product(shape); }
+  Sym bytes() const { return count() * size_of(dtype); }
+  /// Whether it needs a schedule of its own, and cannot be computed element by element.
+  bool is_anchor() const { return kind >= Kind::Reduce; }
+  bool is_map(Fn which) const { return kind == Kind::Map && fn == which; }
+};
+
+struct Port {
+  std::string name;
+  Value value;
+};
+
+/// Owns nodes. Those that no output reaches are dead, and nothing looks at them.
+class Graph {
+ public:
+  Graph() = default;
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  /// Adds a node as it is, unless an equal one exists. Use the functions of primitives.hpp instead.
+  Value add(Operation operation, Bytes data = {});
+  /// The live nodes, each after its inputs.
+  Values order() const;
+  std::size_t size() const { return nodes_.size(); }
+
+  /// Limits the graph to the sizes at which `condition` is not negative.
+  void require(const Sym& condition);
+  void require_equal(const Sym& a, const Sym& b);
+
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::set<Sym> requirements;
+  /// Named sizes that are required to equal a constant or another name. A front end may use these
+  /// to build a simpler graph.
+  std::map<std::string, Sym> equalities;
+  std::string source;  ///< Given to new nodes.
+
+ private:
+  std::deque<Node> nodes_;
+  std::map<std::pair<Operation, std::string>, Value> known_;
+};
+
+/// The nodes that `roots` depend on, each after its inputs, not looking past those that `is_leaf` accepts.
+Values reachable(const Values& roots, const std::function<bool(Value)>& is_leaf);
+
+/// A node as text, with its inputs called by `name`.
+std::string describe(Value node, const std::function<std::string(Value)>& name);
+std::string to_string(const Graph& graph);
+
+/// Checks that the shapes and dtypes of each live node agree with its inputs.
+void verify(const Graph& graph);
+
+}  // namespace treadle::graph

@@ -1,0 +1,61 @@
+#include <algorithm>
+#include <numeric>
+
+#include "graph/fold.hpp"
+#include "graph/passes/passes.hpp"
+#include "graph/primitives.hpp"
+
+namespace treadle::graph {
+namespace {
+
+bool is_thin(const Node& node) {
+  const auto few = [&](Role role) {
+    return proves_less(product(with_role(node.roles, role, node.shape)), 3);
+  };
+  return !is_float(node.dtype) || few(Role::Row) || few(Role::Column);
+}
+
+/// The same constant, stored with its last `count` axes outermost.
+Value with_depth_outermost(Value weights, int count) {
+  std::vector<int> axes(weights->rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::vector<int> back = axes;
+  std::ranges::rotate(axes, axes.end() - count);
+  std::ranges::rotate(back, back.begin() + count);
+  return permute(materialize(permute(weights, axes)), back);
+}
+
+Value expand(Value node) {
+  const Shape depth = depth_of(*node);
+  Shape shape = node->shape;
+  shape.insert(shape.end(), depth.begin(), depth.end());
+  const Coordinates axes = axes_of(shape);
+  std::vector<int> summed(depth.size());
+  std::iota(summed.begin(), summed.end(), node->rank());
+  const DType wide = is_float(node->dtype) ? DType::F32 : node->dtype;
+  // In a depthwise convolution, neighbouring threads take neighbouring groups.
+  const bool depthwise = depth.size() > 1 && product(with_role(node->roles, Role::Batch, node->shape)) != 1;
+
+  Values factors;
+  for (int side = 0; side < 2; ++side) {
+    Value x = node->inputs[side];
+    if (depthwise && side == 1 && is_constant(x)) x = with_depth_outermost(x, static_cast<int>(depth.size()));
+    Coordinates index = share_of(node->roles, side, axes);
+    index.insert(index.end(), axes.begin() + node->rank(), axes.end());
+    // Added as it is, because folding the cast would store the weights at twice their size.
+    x = view(x, shape, index);
+    factors.push_back(x->dtype == wide ? x : node->graph->add({Kind::Map, wide, shape, {x}, Fn::Cast}));
+  }
+  const Value sum = reduce(Reduction::Sum, map(Fn::Mul, wide, factors), summed);
+  return reshape(map(Fn::Narrow, node->dtype, {sum}), node->shape);
+}
+
+}  // namespace
+
+void expand_thin_products(Graph& graph) {
+  rewrite(graph, [](Value, Value node) {
+    return node->kind == Kind::Contract && is_thin(*node) ? expand(node) : node;
+  });
+}
+
+}  // namespace treadle::graph

@@ -1,0 +1,41 @@
+#include "graph/fold.hpp"
+#include "graph/passes/passes.hpp"
+#include "graph/primitives.hpp"
+
+namespace treadle::graph {
+namespace {
+
+constexpr int kVector = 8;
+constexpr int kMaxGrowth = 4;  // Padding may grow weights; a broadcast would grow them without bound.
+
+bool needs_packing(const Node& product, int side) {
+  const Value x = product.inputs[side];
+  if (x->kind != Kind::View || !is_constant(x) || proves_less(x->inputs[0]->count() * kMaxGrowth, x->count()))
+    return false;
+  const auto reads_vectors_along = [&](std::size_t axis) {
+    return has_unit_stride(position_in_source(*x), axes_of(x->shape)[axis]) &&
+           proves_multiple(x->shape[axis], kVector);
+  };
+  const std::size_t last = x->shape.size() - 1;
+  return !x->conditions.empty() ||
+         !(reads_vectors_along(last) || reads_vectors_along(last - depth_of(product, side).size()));
+}
+
+}  // namespace
+
+void pack_weights(Graph& graph) {
+  std::map<Value, Value> packed;
+  rewrite(graph, [&](Value, Value node) {
+    if (node->kind != Kind::Contract) return node;
+    Values inputs = node->inputs;
+    for (int side = 0; side < 2; ++side) {
+      if (!needs_packing(*node, side)) continue;
+      Value& weights = packed[inputs[side]];
+      if (!weights) weights = materialize(inputs[side]);
+      inputs[side] = weights;
+    }
+    return rebuild(node, inputs);
+  });
+}
+
+}  // namespace treadle::graph

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "graph/graph.hpp"
+
+namespace treadle::graph {
+
+/// Whether the attention schedule takes this dtype with keys and values of these widths.
+using AttentionFits = std::function<bool(DType, int64_t, int64_t)>;
+
+/// Runs the passes below.
+void optimize(Graph& graph, const AttentionFits& fits);
+
+/// Finds softmax(f(q k)) v, for any elementwise f, and makes it one Attention.
+void recover_attention(Graph& graph, const AttentionFits& fits);
+/// Turns products that would leave a tile mostly empty, and those of integers, into reductions.
+void expand_thin_products(Graph& graph);
+/// Moves transposes and reshapes after the ops that follow them. Those ops then share the layout of the
+/// product that feeds them, so they fuse with it, and a chain of convolutions stays channels-last.
+void sink_views(Graph& graph);
+/// Makes one product of those that multiply one tensor by different weights.
+void merge_siblings(Graph& graph);
+/// Drops each Stored whose input can already be read in vectors.
+void drop_copies(Graph& graph);
+/// Repacks the weights that a product could not read in vectors.
+void pack_weights(Graph& graph);
+
+/// Rebuilds the graph in order. `replace` gets each node, and the same on its replaced inputs.
+void rewrite(Graph& graph, const std::function<Value(Value old, Value now)>& replace);
+
+}  // namespace treadle::graph

@@ -1,0 +1,59 @@
+// Constructors of nodes. Each takes checked arguments, and folds what it can: constants, sizes, views of
+// views and empty tensors. So no node but a Constant or an Input has an axis that is known to be empty.
+#pragma once
+
+#include "graph/graph.hpp"
+
+namespace treadle::graph {
+
+Value input(Graph& graph, std::string name, DType dtype, Shape shape);
+Value constant(Graph& graph, DType dtype, Shape shape, Bytes data);
+Value full(Graph& graph, const Shape& shape, Scalar value);
+Value symbols(Graph& graph, DType dtype, Shape shape, std::vector<Sym> values);
+Value iota(Graph& graph, DType dtype, const Sym& count);
+
+struct ViewOptions {
+  std::vector<Sym> conditions{};
+  Scalar fill{};
+  std::optional<Coordinates> inverse{};
+};
+Value view(Value x, Shape shape, Coordinates index, ViewOptions options = {});
+Value reshape(Value x, const Shape& shape);
+/// Axis i of the result is axis `axes[i]` of `x`, or a new one of extent 1 for -1.
+/// The axes that are left out have extent 1.
+Value permute(Value x, const std::vector<int>& axes);
+/// The `axes` with which `permute` would give this node, if it is such a view.
+std::optional<std::vector<int>> permutation_of(Value node);
+/// Aligns `x` with the last axes of `shape`, and repeats its axes of extent 1.
+Value broadcast(Value x, const Shape& shape);
+/// `x` with extent 1 on each axis along which it is known to repeat.
+Value unbroadcast(Value x);
+/// `count` elements along `axis`.
+Value slice(Value x, int axis, const Sym& start, const Sym& count, int64_t step = 1);
+/// Where a view's element lies in its input, in row-major order.
+Sym position_in_source(const Node& view);
+
+Value map(Fn fn, DType result, Values inputs);
+Value concat(Values inputs, int axis);
+Value gather(Value x, const Values& indices, std::vector<int> axes, Coordinates index);
+Value scatter(Value x, Value updates, const Values& indices, std::vector<int> axes, Coordinates index);
+Value stored(Value x);
+
+Value reduce(Reduction reduction, Value x, std::vector<int> axes);
+Shape reduced_shape(Shape shape, const std::vector<int>& axes);
+constexpr bool is_arg(Reduction reduction) { return reduction >= Reduction::ArgMin; }
+/// The value that leaves a reduction unchanged.
+Scalar identity_of(Reduction reduction, DType dtype);
+
+Value contract(Value left, Value right, const Shape& shape, std::vector<Role> roles);
+/// Those of `items`, one for each axis of a Contract, that its input `side` has.
+std::vector<Sym> share_of(const std::vector<Role>& roles, int side, std::span<const Sym> items);
+/// Those of `items` that have `role`.
+std::vector<Sym> with_role(const std::vector<Role>& roles, Role role, std::span<const Sym> items);
+/// The summed axes, as input `side` has them.
+Shape depth_of(const Operation& contract, int side = 0);
+
+/// The same operation on other inputs.
+Value rebuild(Value node, const Values& inputs);
+
+}  // namespace treadle::graph

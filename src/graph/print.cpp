@@ -1,0 +1,59 @@
+#include "graph/graph.hpp"
+
+namespace treadle::graph {
+namespace {
+
+template <class Enum>
+std::string_view nth(Enum value, std::initializer_list<std::string_view> names) {
+  return names.begin()[static_cast<std::size_t>(value)];
+}
+
+std::string attributes(const Node& node) {
+  switch (node.kind) {
+    case Kind::Constant:
+      return node.count() == 1 ? format(" {}", Scalar::load(node.dtype, node.data.data())) : "";
+    case Kind::Symbols: return " " + shape_text(node.index);
+    case Kind::View:
+      if (node.conditions.empty()) return " at " + shape_text(node.index);
+      return format(" at {} if {} >= 0 else {}", shape_text(node.index), shape_text(node.conditions),
+                    node.fill);
+    case Kind::Gather:
+    case Kind::Scatter: return format(" at {} indexed on {}", shape_text(node.index), shape_text(node.axes));
+    case Kind::Concat:
+    case Kind::Reduce: return " over " + shape_text(node.axes);
+    case Kind::Contract:
+      return " as " + join(node.roles, ", ", [](Role role) { return nth(role, {"batch", "row", "column"}); });
+    case Kind::Attention: return node.zero_undefined_rows ? " with undefined rows as zero" : "";
+    default: return "";
+  }
+}
+
+std::string_view operation_name(const Node& node) {
+  if (node.kind == Kind::Map) return name_of(node.fn);
+  if (node.kind == Kind::Reduce) {
+    return nth(node.reduction, {"reduce_sum", "reduce_product", "reduce_min", "reduce_max", "arg_min",
+                                "arg_max", "last_arg_min", "last_arg_max"});
+  }
+  return nth(node.kind, {"input", "constant", "symbols", "iota", "scores", "view", "map", "concat", "gather",
+                         "stored", "reduce", "contract", "attention", "scatter"});
+}
+
+}  // namespace
+
+std::string describe(Value node, const std::function<std::string(Value)>& name) {
+  return format("{}: {}{} = {}({}){}", name(node), node->dtype, shape_text(node->shape),
+                operation_name(*node), join(node->inputs, ", ", name), attributes(*node));
+}
+
+std::string to_string(const Graph& graph) {
+  const auto name = [](Value node) { return format("%{}", node->id); };
+  std::string text;
+  for (const Value node : graph.order()) {
+    text += describe(node, name) + (node->source.empty() ? "" : "  # " + node->source) + "\n";
+  }
+  for (const Port& output : graph.outputs)
+    text += format("output {} = {}\n", output.name, name(output.value));
+  return text;
+}
+
+}  // namespace treadle::graph

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace treadle::kernel {
+
+enum class Target : std::uint8_t { Wgsl, Spirv };
+
+/// All that the compiler knows of a device. The defaults are what every WebGPU device offers.
+struct Capabilities {
+  Target target = Target::Wgsl;
+  bool f16 = false;                  ///< Can store a single F16.
+  bool int64 = false;                ///< Has 64-bit integer arithmetic.
+  bool rounds_halves = false;        ///< PackHalves rounds to nearest; some devices truncate.
+  bool float_controls = false;       ///< A kernel can ask that NaN and infinity be kept.
+  bool vulkan_memory_model = false;  ///< Kernels use it. Cooperative matrices need it.
+  int subgroup = 0;  ///< A subgroup has at least this many threads; 0 if there are no shuffles.
+  int matrix = 0;    ///< The edge of an F16 cooperative matrix, which takes exactly `subgroup` threads.
+  int shared_bytes = 16384;
+  int max_bindings = 8;
+  std::int64_t max_groups = 65535;  ///< In one dimension of the grid.
+  std::int64_t max_binding_bytes = std::int64_t{128} << 20;
+  std::int64_t max_buffer_bytes = std::int64_t{256} << 20;
+
+  /// Every device allows workgroups of this size.
+  static constexpr int kMaxThreads = 256;
+
+  /// Masks off "f16", "int64", "subgroups", "matrices" or "limits" (those above WebGPU's defaults).
+  void disable(std::string_view name);
+};
+
+}  // namespace treadle::kernel

@@ -1,0 +1,57 @@
+#include "kernel/collective.hpp"
+
+#include "kernel/value.hpp"
+
+namespace treadle::kernel {
+
+Values Collective::combine(Values state, int stride, int count, const Combine& combine) {
+  constexpr int kReadsPerRound = 8;
+  while (count > 1) {
+    const int taken = stride < subgroup_ ? 2 : std::min(count, kReadsPerRound);
+    if (stride < subgroup_) {
+      Values other = state;
+      for (Value& value : other) value = b_.shuffle(value, stride);
+      state = combine(state, other);
+    } else {
+      state = through_shared(state, stride, taken, combine);
+    }
+    stride *= taken;
+    count /= taken;
+  }
+  return state;
+}
+
+Values Collective::through_shared(const Values& state, int stride, int count, const Combine& combine) {
+  if (buffer_ < 0) buffer_ = b_.add_buffer({Access::Shared, 0});
+  const int64_t threads = b_.kernel().threads;
+  const Sym thread = b_.thread();
+
+  int64_t rows = 0;
+  for (const Value value : state) {
+    for (const Value word : to_words({value}, value.dtype())) {
+      b_.store(buffer_, DType::U32, b_.index(thread + threads * rows++), {word});
+    }
+  }
+  Sym& bytes = b_.kernel().buffers[buffer_].bytes;
+  bytes = max(bytes, threads * rows * 4);
+  b_.barrier();
+
+  const Sym first = thread / (int64_t{stride} * count) * stride * count + thread % stride;
+  Values total;
+  for (int64_t member = 0; member < count; ++member) {
+    Values other;
+    Sym next = first + member * stride;
+    for (const Value value : state) {
+      Values words;
+      for (int i = 0; i < size_of(value.dtype()); i += 4, next = next + threads) {
+        words.push_back(b_.load(buffer_, DType::U32, 1, b_.index(next))[0]);
+      }
+      other.push_back(from_words(words, value.dtype(), 1)[0]);
+    }
+    total = member == 0 ? other : combine(total, other);
+  }
+  b_.barrier();
+  return total;
+}
+
+}  // namespace treadle::kernel

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "kernel/builder.hpp"
+
+namespace treadle::kernel {
+
+/// Combines values across threads: by shuffles inside a subgroup, and through shared memory beyond one.
+class Collective {
+ public:
+  using Combine = std::function<Values(const Values&, const Values&)>;
+
+  /// `subgroup` is the least size of one, or 0.
+  Collective(Builder& b, int subgroup) : b_(b), subgroup_(subgroup) {}
+
+  /// Gives each of `count` threads that are `stride` apart the combination of all their states.
+  /// Both are powers of two, `combine` commutes, and the whole workgroup takes part.
+  Values combine(Values state, int stride, int count, const Combine& combine);
+
+ private:
+  Values through_shared(const Values& state, int stride, int count, const Combine& combine);
+
+  Builder& b_;
+  int subgroup_;
+  int buffer_ = -1;
+};
+
+}  // namespace treadle::kernel

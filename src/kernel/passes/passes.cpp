@@ -1,0 +1,23 @@
+#include "kernel/passes/passes.hpp"
+
+#include "base/log.hpp"
+
+namespace treadle::kernel {
+
+Kernel lower(Kernel kernel, const Capabilities& capabilities) {
+  const auto settle = [&](Kernel next) {
+    kernel = std::move(next);
+    remove_dead(kernel);
+    verify(kernel);
+  };
+  settle(Kernel(kernel));
+  if (logging(Log::Ir)) log(Log::Ir, "{}", to_string(kernel));
+  settle(lower_memory(kernel, capabilities));
+  settle(lower_math(kernel, capabilities));
+  if (!capabilities.int64) settle(lower_int64(kernel));
+  settle(split_bindings(kernel, capabilities));
+  settle(fold_grid(kernel, capabilities));
+  return kernel;
+}
+
+}  // namespace treadle::kernel

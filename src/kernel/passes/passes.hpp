@@ -1,0 +1,24 @@
+#pragma once
+
+#include "kernel/capabilities.hpp"
+#include "kernel/ir.hpp"
+
+namespace treadle::kernel {
+
+/// Runs the passes below. An emitter can print the result one instruction at a time.
+Kernel lower(Kernel kernel, const Capabilities& capabilities);
+
+/// Gives each buffer one element size, and makes each access one unconditional element of U32 words.
+Kernel lower_memory(const Kernel& kernel, const Capabilities& capabilities);
+/// Replaces the functions that targets lack, or define on a part of their domain.
+Kernel lower_math(const Kernel& kernel, const Capabilities& capabilities);
+/// Replaces each I64 by two U32.
+Kernel lower_int64(const Kernel& kernel);
+/// Binds a buffer that is past the binding limit in several pieces.
+Kernel split_bindings(const Kernel& kernel, const Capabilities& capabilities);
+/// Spreads a grid that may be too long over two axes.
+Kernel fold_grid(const Kernel& kernel, const Capabilities& capabilities);
+/// Drops the instructions and buffers that nothing uses.
+void remove_dead(Kernel& kernel);
+
+}  // namespace treadle::kernel

@@ -1,0 +1,60 @@
+#include "kernel/value.hpp"
+
+namespace treadle::kernel {
+
+Values to_words(const Values& lanes, DType dtype) {
+  Builder& b = *lanes[0].builder;
+  Values words;
+  for (std::size_t i = 0; i < lanes.size(); ++i) {
+    if (dtype == DType::Bool) {
+      if (i % 4 == 0) words.push_back(b.u32(0));
+      words.back() = words.back() | select(lanes[i], b.u32(int64_t{1} << (i % 4 * 8)), 0);
+    } else if (dtype == DType::F16) {
+      if (i % 2 != 0) continue;
+      words.push_back(
+          b.apply(Fn::PackHalves, DType::U32, {lanes[i], i + 1 < lanes.size() ? lanes[i + 1] : b.f32(0)}));
+    } else if (dtype == DType::I64) {
+      for (const Fn half : {Fn::LowWord, Fn::HighWord})
+        words.push_back(b.apply(half, DType::U32, {lanes[i]}));
+    } else {
+      words.push_back(bitcast(lanes[i], DType::U32));
+    }
+  }
+  return words;
+}
+
+Values from_words(const Values& words, DType dtype, int lanes) {
+  Builder& b = *words[0].builder;
+  Values values;
+  for (int i = 0; i < lanes; ++i) {
+    const int first = i * size_of(dtype) / 4;
+    const Value word = words[first];
+    switch (dtype) {
+      case DType::Bool: values.push_back(0 < (word & (int64_t{0xff} << (i % 4 * 8)))); break;
+      case DType::F16:
+        values.push_back(b.apply(i % 2 == 0 ? Fn::LowHalf : Fn::HighHalf, DType::F32, {word}));
+        break;
+      case DType::I64: values.push_back(b.apply(Fn::PackWords, dtype, {word, words[first + 1]})); break;
+      default: values.push_back(bitcast(word, dtype));
+    }
+  }
+  return values;
+}
+
+std::vector<Variable> variables(const Values& initial) {
+  std::vector<Variable> result;
+  for (const Value value : initial) result.push_back(value.builder->variable(value));
+  return result;
+}
+
+Values get(const std::vector<Variable>& variables) {
+  Values values;
+  for (const Variable& variable : variables) values.push_back(variable.get());
+  return values;
+}
+
+void set(const std::vector<Variable>& variables, const Values& values) {
+  for (std::size_t i = 0; i < variables.size(); ++i) variables[i].set(values[i]);
+}
+
+}  // namespace treadle::kernel

@@ -1,0 +1,180 @@
+#include <algorithm>
+#include <numeric>
+
+#include "base/check.hpp"
+#include "graph/fold.hpp"
+#include "ops/ops.hpp"
+
+namespace treadle::ops {
+namespace {
+
+void check_extents(const Shape& shape) {
+  check(std::ranges::none_of(shape, [](const Sym& extent) { return proves_less(extent, 0); }),
+        "shape {} has a negative size", shape_text(shape));
+}
+
+/// A bound of a slice, counted from the start and kept in [low, high].
+Sym slice_bound(Value x, Sym bound, const Sym& extent, const Sym& low, const Sym& high) {
+  constexpr int64_t kPastAnyEnd = std::numeric_limits<std::int32_t>::max();
+  if (bound.is_constant() && bound.constant() >= kPastAnyEnd) return high;
+  if (bound.is_constant() && bound.constant() <= -kPastAnyEnd) return low;
+  if (proves_less(bound, 0)) return max(bound + extent, low);
+  x->graph->require(bound);
+  return min(bound, high);
+}
+
+}  // namespace
+
+Value reshape(Value x, Shape shape) {
+  const std::string asked = shape_text(shape);
+  if (const auto rest = std::ranges::find(shape, -1); rest != shape.end()) {
+    *rest = 1;
+    check_extents(shape);
+    check(product(shape) != 0, "cannot infer the -1 in shape {}", asked);
+    *rest = x->count() / product(shape);
+  }
+  check_extents(shape);
+  const Sym difference = x->count() - product(shape);
+  check(difference == 0 || !difference.is_constant(), "cannot reshape {} to {}", shape_text(x->shape), asked);
+  x->graph->require_equal(x->count(), product(shape));
+  return graph::reshape(x, shape);
+}
+
+Value transpose(Value x, const Integers& axes) {
+  check(std::ssize(axes) == x->rank(), "permutation {} does not fit shape {}", shape_text(axes),
+        shape_text(x->shape));
+  return graph::permute(x, normalize_axes(axes, x->rank()));
+}
+
+Value swap_last_axes(Value x) {
+  check(x->rank() >= 2, "expected a matrix, not shape {}", shape_text(x->shape));
+  Integers axes = axes_between(0, x->rank());
+  std::swap(axes[x->rank() - 2], axes.back());
+  return transpose(x, axes);
+}
+
+Value squeeze(Value x, const Integers& axes) {
+  const std::vector<int> dropped = normalize_axes(axes, x->rank());
+  std::vector<int> kept;
+  for (int axis = 0; axis < x->rank(); ++axis) {
+    if (std::ranges::count(dropped, axis) == 0) {
+      kept.push_back(axis);
+    } else {
+      same_size(*x->graph, x->shape[axis], 1, "the size of a squeezed axis and 1");
+    }
+  }
+  return graph::permute(x, kept);
+}
+
+Value unsqueeze(Value x, const Integers& axes) {
+  std::vector<int> sources(x->rank() + axes.size());
+  for (const int axis : normalize_axes(axes, static_cast<int>(sources.size()))) sources[axis] = -1;
+  int next = 0;
+  for (int& source : sources) source = source < 0 ? -1 : next++;
+  return graph::permute(x, sources);
+}
+
+Value expand(Value x, const Shape& shape) {
+  check_extents(shape);
+  return graph::broadcast(x, broadcast_shapes(*x->graph, x->shape, shape));
+}
+
+Value tile(Value x, const Shape& repeats) {
+  check(std::ssize(repeats) == x->rank(), "repeats {} do not fit shape {}", shape_text(repeats),
+        shape_text(x->shape));
+  check_extents(repeats);
+  Shape shape(x->rank());
+  std::ranges::transform(x->shape, repeats, shape.begin(), std::multiplies());
+  Coordinates index = axes_of(shape);
+  std::ranges::transform(index, x->shape, index.begin(), std::modulus());
+  return graph::view(x, shape, index);
+}
+
+Value slice(Value x, int64_t axis, const Sym& start, const Sym& end, int64_t step) {
+  check(step != 0, "a slice's step must not be 0");
+  const int along = normalize_axis(axis, x->rank());
+  const Sym& extent = x->shape[along];
+  step = std::clamp<int64_t>(step, -std::numeric_limits<std::int32_t>::max(),
+                             std::numeric_limits<std::int32_t>::max());
+  const Sym high = step > 0 ? extent : extent - 1;
+  const Sym first = slice_bound(x, start, extent, 0, high);
+  const Sym last = slice_bound(x, end, extent, step > 0 ? 0 : -1, high);
+  const Sym count = ceil_div(step > 0 ? last - first : first - last, std::abs(step));
+  return graph::slice(x, along, first, extent == 0 || proves_less(count, 1) ? 0 : count, step);
+}
+
+Values split(Value x, int64_t axis, const Shape& sizes) {
+  const int along = normalize_axis(axis, x->rank());
+  check_extents(sizes);
+  same_size(*x->graph, std::accumulate(sizes.begin(), sizes.end(), Sym(0)), x->shape[along],
+            "the parts and the whole");
+  Values parts;
+  Sym start = 0;
+  for (const Sym& size : sizes) {
+    parts.push_back(graph::slice(x, along, start, size));
+    start = start + size;
+  }
+  return parts;
+}
+
+Value concat(const Values& inputs, int64_t axis) {
+  const int along = normalize_axis(axis, inputs[0]->rank());
+  Shape shape = inputs[0]->shape;
+  for (const Value x : inputs) {
+    check(x->dtype == inputs[0]->dtype && x->rank() == inputs[0]->rank(), "cannot join {}{} and {}{}",
+          inputs[0]->dtype, shape_text(inputs[0]->shape), x->dtype, shape_text(x->shape));
+    for (int i = 0; i < x->rank(); ++i) {
+      if (i != along) shape[i] = same_size(*x->graph, shape[i], x->shape[i], "sizes off the joined axis");
+    }
+  }
+  Values parts;
+  for (const Value x : inputs) {
+    shape[along] = x->shape[along];
+    parts.push_back(graph::broadcast(x, shape));
+  }
+  return graph::concat(parts, along);
+}
+
+Value pad(Value x, const Shape& before, const Shape& after, Padding mode, Value fill) {
+  Shape shape(x->rank());
+  for (int axis = 0; axis < x->rank(); ++axis) shape[axis] = before[axis] + x->shape[axis] + after[axis];
+  check_extents(shape);
+  check(mode == Padding::Constant || x->count() != 0 || product(shape) == 0,
+        "cannot pad with the edge of an empty tensor");
+  Coordinates index = axes_of(shape);
+  std::vector<Sym> inside;
+  for (int axis = 0; axis < x->rank(); ++axis) {
+    const Sym last = x->shape[axis] - 1;
+    Sym& at = index[axis];
+    at = at - before[axis];
+    if (proves_nonnegative(at) && proves_nonnegative(last - at)) continue;
+    if (mode == Padding::Constant) inside.insert(inside.end(), {at, last - at});
+    if (mode == Padding::Edge) at = min(max(at, 0), last);
+    if (mode == Padding::Wrap) at = at % x->shape[axis];
+    if (mode == Padding::Reflect) {
+      const Sym period = max(last * 2, 1);
+      at = min(at % period, period - at % period);
+    }
+  }
+  const auto padded = [&](Value source, Scalar value) {
+    return graph::view(source, shape, index, {inside, value});
+  };
+  const auto known = fill ? graph::uniform_value(fill) : Scalar::of_int(x->dtype, 0);
+  if (known && known->dtype() == x->dtype) return padded(x, *known);
+  const Value mask = padded(graph::full(*x->graph, x->shape, Scalar::of_int(DType::Bool, 1)),
+                            Scalar::of_int(DType::Bool, 0));
+  return where(mask, padded(x, Scalar::of_int(x->dtype, 0)), ops::reshape(fill, {}));
+}
+
+Value range(Value start, const Sym& count, Value step) {
+  return start + graph::iota(*start->graph, start->dtype, proves_less(count, 1) ? 0 : count) * step;
+}
+
+Value triangle(Value x, const Sym& offset, bool upper) {
+  check(x->rank() >= 2, "expected a matrix, not shape {}", shape_text(x->shape));
+  const Coordinates at = axes_of(x->shape);
+  const Sym above = at.back() - at[x->rank() - 2] - offset;
+  return graph::view(x, x->shape, at, {{upper ? above : -above}, Scalar::of_int(x->dtype, 0)});
+}
+
+}  // namespace treadle::ops

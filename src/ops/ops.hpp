@@ -1,0 +1,129 @@
+// The op library, which every front end calls. An op checks its arguments, then composes primitives.
+// Shapes broadcast as in NumPy, and a negative axis counts from the end.
+#pragma once
+
+#include "graph/primitives.hpp"
+
+namespace treadle::ops {
+
+using graph::Reduction;
+using graph::Value;
+using graph::Values;
+using Integers = std::vector<int64_t>;
+
+// shapes.cpp
+
+/// `axis` as a number below `rank`.
+int normalize_axis(int64_t axis, int rank);
+std::vector<int> normalize_axes(const Integers& axes, int rank);
+/// `first`, and so on up to but not including `end`.
+Integers axes_between(int64_t first, int64_t end);
+/// The size that both must have. Where that is not yet known, the graph comes to require it.
+Sym same_size(graph::Graph& graph, const Sym& a, const Sym& b, std::string_view what);
+Shape broadcast_shapes(graph::Graph& graph, const Shape& a, const Shape& b);
+
+// elementwise.cpp
+
+/// A scalar of the dtype of `model`.
+Value like(Value model, double number);
+Value cast(Value x, DType to);
+/// `x` in the dtype that sums are kept in, and a result back in the dtype that it was widened from.
+Value widen(Value x);
+Value narrow(Value x, DType to);
+/// Applies `fn` to inputs of one dtype, which it must be defined for.
+Value apply(Fn fn, Values inputs);
+Value where(Value condition, Value a, Value b);
+
+#define TREADLE_OPERATOR(symbol, fn)                                              \
+  inline Value operator symbol(Value a, Value b) { return apply(fn, {a, b}); }    \
+  inline Value operator symbol(Value a, double b) { return a symbol like(a, b); } \
+  inline Value operator symbol(double a, Value b) { return like(b, a) symbol b; }
+TREADLE_OPERATOR(+, Fn::Add)
+TREADLE_OPERATOR(-, Fn::Sub)
+TREADLE_OPERATOR(*, Fn::Mul)
+TREADLE_OPERATOR(/, Fn::Div)
+#undef TREADLE_OPERATOR
+
+Value less(Value a, Value b);
+/// Either bound may be absent.
+Value clip(Value x, Value low, Value high);
+Value pow(Value x, Value exponent);
+/// The remainder of integers, with the divisor's sign.
+Value modulo(Value a, Value b);
+Value sign(Value x);
+Value is_inf(Value x, bool negative, bool positive);
+Value relu(Value x);
+Value leaky_relu(Value x, Value slope);
+Value elu(Value x, double alpha);
+Value sigmoid(Value x);
+Value hard_sigmoid(Value x, double alpha, double beta);
+Value softplus(Value x);
+Value gelu(Value x, bool with_tanh);
+
+// movement.cpp
+
+/// One extent may be -1, which stands for the rest.
+Value reshape(Value x, Shape shape);
+Value transpose(Value x, const Integers& axes);
+Value swap_last_axes(Value x);
+Value squeeze(Value x, const Integers& axes);
+Value unsqueeze(Value x, const Integers& axes);
+Value expand(Value x, const Shape& shape);
+Value tile(Value x, const Shape& repeats);
+/// As Python slices.
+Value slice(Value x, int64_t axis, const Sym& start, const Sym& end, int64_t step);
+Values split(Value x, int64_t axis, const Shape& sizes);
+Value concat(const Values& inputs, int64_t axis);
+enum class Padding : std::uint8_t { Constant, Edge, Reflect, Wrap };
+/// A negative amount crops.
+Value pad(Value x, const Shape& before, const Shape& after, Padding mode, Value fill);
+Value range(Value start, const Sym& count, Value step);
+/// Zeroes what lies below (`upper`) or above the diagonal that is `offset` to the right of the main one.
+Value triangle(Value x, const Sym& offset, bool upper);
+
+// indexing.cpp
+
+Value take(Value x, Value indices, int64_t axis);
+Value gather_elements(Value x, Value indices, int64_t axis);
+Value gather_nd(Value x, Value indices, int64_t batch_axes);
+Value scatter_elements(Value x, Value indices, Value updates, int64_t axis);
+Value scatter_nd(Value x, Value indices, Value updates);
+
+// reductions.cpp. Reduced axes stay, with extent 1.
+
+Value reduce(Reduction reduction, Value x, const Integers& axes);
+Value mean(Value x, const Integers& axes);
+Value log_sum_exp(Value x, const Integers& axes);
+Value softmax(Value x, const Integers& axes);
+Value log_softmax(Value x, const Integers& axes);
+
+struct Normalized {
+  Value result;
+  Value mean;
+  Value inverse_deviation;
+};
+/// Divides by the deviation, after subtracting the mean if `centre`. The scale and the bias may be absent.
+Normalized normalize(Value x, const Integers& axes, double epsilon, bool centre, Value scale, Value bias);
+/// The statistics and parameters have one element for each channel, which is axis 1.
+Value batch_norm(Value x, Value scale, Value bias, Value mean, Value variance, double epsilon);
+/// A vector with an element for each channel, shaped to broadcast against `x`.
+Value per_channel(Value vector, Value x);
+
+// matmul.cpp and windows.cpp
+
+Value matmul(Value a, Value b);
+
+/// A window that slides over the axes after the first two. Each member has an entry for each of them.
+struct Window {
+  Integers size;
+  Integers stride;
+  Integers dilation;
+  Shape pad_before;
+  Shape pad_after;
+  bool ceil_mode = false;
+};
+Value conv(Value x, Value weights, Value bias, const Window& window, int64_t groups);
+Value max_pool(Value x, const Window& window);
+Value average_pool(Value x, const Window& window, bool count_padding);
+
+}  // namespace treadle::ops

@@ -1,0 +1,188 @@
+#include "runtime/executable.hpp"
+
+#include <algorithm>
+
+#include "base/check.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+constexpr std::size_t kMaxReplays = 64;
+
+using Status = std::array<std::uint32_t, plan::kFaultKinds>;
+
+bool all_hold(const std::vector<Sym>& conditions, const Sizes& sizes) {
+  return std::ranges::all_of(conditions,
+                             [&](const Sym& condition) { return evaluate(condition, sizes) >= 0; });
+}
+
+}  // namespace
+
+Executable::Executable(plan::Plan plan, Resources& resources)
+    : plan_(std::move(plan)),
+      resources_(resources),
+      buffers_(plan_.buffers.size()),
+      capacities_(plan_.buffers.size()),
+      pipelines_(plan_.kernels.size()),
+      variants_used_(plan_.steps.size()) {
+  std::vector<Bytes> constants;
+  std::vector<std::size_t> places;
+  for (std::size_t i = 0; i < buffers_.size(); ++i) {
+    if (auto constant = std::exchange(plan_.buffers[i].constant, std::nullopt)) {
+      capacities_[i] = padded(static_cast<int64_t>(constant->size()));
+      constants.push_back(std::move(*constant));
+      places.push_back(i);
+    }
+  }
+  const auto uploaded = resources.upload(constants);
+  for (std::size_t i = 0; i < places.size(); ++i) buffers_[places[i]] = uploaded[i];
+  if (plan_.status) {
+    buffers_[*plan_.status] = resources.allocate(sizeof(Status));
+    capacities_[*plan_.status] = padded(sizeof(Status));
+    clear_status();
+  }
+  ++resources.statistics.plans;
+}
+
+bool Executable::accepts(const Sizes& sizes) const {
+  if (std::ranges::find(replays_, sizes, &Replay::sizes) != replays_.end()) return true;
+  return std::ranges::all_of(sizes, [](const auto& size) { return size.second > 0; }) &&
+         all_hold(plan_.requirements, sizes);
+}
+
+Tensors Executable::run(const std::vector<Tensor>& inputs, const Sizes& sizes) {
+  const Replay& replay = replay_for(sizes);
+  Tensors outputs;
+  std::vector<drivers::Transfer> downloads;
+  for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
+    const plan::Port& port = plan_.outputs[i];
+    const auto entry = outputs.try_emplace(port.name, port.dtype, replay.output_shapes[i]).first;
+    downloads.push_back({buffers_[port.buffer].get(), entry->second.bytes()});
+  }
+  Status status{};
+  if (plan_.status)
+    downloads.push_back({buffers_[*plan_.status].get(), std::as_writable_bytes(std::span(status))});
+  resources_.device().run(uploads(inputs), replay.recording.get(), downloads);
+  if (status == Status{}) return outputs;
+
+  clear_status();
+  const auto culprits = [&](std::uint32_t step) {
+    return join(plan_.steps.at(step - 1).fallible_sources, " or ");
+  };
+  if (const std::uint32_t step = status[static_cast<int>(plan::Fault::Index)]; step != 0) {
+    fail<IndexError>("{}: an index is out of range", culprits(step));
+  }
+  fail("{}: integer division by zero", culprits(status[static_cast<int>(plan::Fault::Division)]));
+}
+
+std::vector<KernelTime> Executable::profile(const std::vector<Tensor>& inputs, const Sizes& sizes) {
+  run(inputs, sizes);
+  const Replay& replay = replay_for(sizes);
+  resources_.device().run(uploads(inputs), nullptr, {});
+  const std::vector<double> times = resources_.device().time(replay.dispatches);
+  std::vector<KernelTime> rows;
+  for (const auto& [step, launch] : replay.launches) {
+    rows.push_back({plan_.kernels[launch->kernel].name, step->sources, times[rows.size()]});
+  }
+  return rows;
+}
+
+Executable::Replay& Executable::replay_for(const Sizes& sizes) {
+  if (const auto found = std::ranges::find(replays_, sizes, &Replay::sizes); found != replays_.end()) {
+    replays_.splice(replays_.begin(), replays_, found);
+    return replays_.front();
+  }
+  Replay replay{sizes};
+  for (const plan::Port& output : plan_.outputs) {
+    auto& shape = replay.output_shapes.emplace_back();
+    for (const Sym& extent : output.shape) shape.push_back(evaluate(extent, sizes));
+  }
+  choose_launches(replay);
+  grow_buffers(replay);
+  compile_kernels(replay);
+  for (const auto& [step, launch] : replay.launches)
+    replay.dispatches.push_back(dispatch_for(*launch, sizes));
+  replay.recording = resources_.device().record(replay.dispatches);
+  ++resources_.statistics.recordings;
+  if (replays_.size() == kMaxReplays) replays_.pop_back();
+  return replays_.emplace_front(std::move(replay));
+}
+
+void Executable::choose_launches(Replay& replay) {
+  for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
+    const plan::Step& step = plan_.steps[i];
+    const auto variant = std::ranges::find_if(
+        step.variants, [&](const plan::Variant& v) { return all_hold(v.guards, replay.sizes); });
+    ensure(variant != step.variants.end(), "some variant serves any sizes");
+    for (const plan::Launch& launch : variant->launches) replay.launches.emplace_back(&step, &launch);
+    variants_used_[i].insert(&*variant);
+    int& most = resources_.statistics.most_variants;
+    most = std::max(most, static_cast<int>(variants_used_[i].size()));
+  }
+}
+
+void Executable::compile_kernels(const Replay& replay) {
+  std::set<int> missing;
+  for (const auto& [step, launch] : replay.launches) {
+    if (!pipelines_[launch->kernel]) missing.insert(launch->kernel);
+  }
+  std::vector<const plan::Kernel*> kernels;
+  for (const int kernel : missing) kernels.push_back(&plan_.kernels[kernel]);
+  const auto compiled = resources_.compile(kernels);
+  auto next = compiled.begin();
+  for (const int kernel : missing) pipelines_[kernel] = *next++;
+}
+
+void Executable::grow_buffers(const Replay& replay) {
+  std::vector<int64_t> needed(buffers_.size());
+  const auto need = [&](int buffer, const Sym& bytes) {
+    needed[buffer] = std::max(needed[buffer], padded(evaluate(bytes, replay.sizes)));
+  };
+  for (const auto* ports : {&plan_.inputs, &plan_.outputs}) {
+    for (const plan::Port& port : *ports) need(port.buffer, product(port.shape) * size_of(port.dtype));
+  }
+  for (const auto& [step, launch] : replay.launches) {
+    for (const plan::Binding& binding : launch->bindings)
+      need(binding.buffer, binding.bytes + binding.offset);
+  }
+  for (std::size_t i = 0; i < buffers_.size(); ++i) {
+    if (needed[i] <= capacities_[i]) continue;
+    replays_.clear();
+    buffers_[i].reset();
+    capacities_[i] = 0;
+    buffers_[i] = resources_.allocate(needed[i]);
+    capacities_[i] = needed[i];
+  }
+}
+
+drivers::Dispatch Executable::dispatch_for(const plan::Launch& launch, const Sizes& sizes) const {
+  const auto word = [&](const Sym& value) { return static_cast<std::uint32_t>(evaluate(value, sizes)); };
+  drivers::Dispatch dispatch{
+      pipelines_[launch.kernel].get(), {}, {word(launch.grid[0]), word(launch.grid[1])}, {}};
+  for (const plan::Binding& binding : launch.bindings) {
+    const int64_t bytes = padded(evaluate(binding.bytes, sizes));
+    check<OutOfMemoryError>(bytes <= resources_.capabilities().max_binding_bytes,
+                            "out of memory: {} needs {} bytes in one binding",
+                            plan_.kernels[launch.kernel].name, bytes);
+    dispatch.bindings.push_back({buffers_[binding.buffer].get(), binding.offset, bytes,
+                                 plan_.kernels[launch.kernel].writes[dispatch.bindings.size()]});
+  }
+  for (const Sym& parameter : launch.parameters) dispatch.parameters.push_back(word(parameter));
+  return dispatch;
+}
+
+std::vector<drivers::Transfer> Executable::uploads(const std::vector<Tensor>& inputs) const {
+  std::vector<drivers::Transfer> transfers;
+  for (const plan::Port& port : plan_.inputs)
+    transfers.push_back({buffers_[port.buffer].get(), inputs[transfers.size()].bytes()});
+  return transfers;
+}
+
+void Executable::clear_status() {
+  Status zeros{};
+  const drivers::Transfer transfer{buffers_[plan_.status.value()].get(),
+                                   std::as_writable_bytes(std::span(zeros))};
+  resources_.device().run({&transfer, 1}, nullptr, {});
+}
+
+}  // namespace treadle::runtime

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "runtime/resources.hpp"
+
+namespace treadle::runtime {
+
+/// A plan on a device. It compiles a kernel when a run first needs it, and keeps a recording for each of
+/// the latest sets of sizes.
+class Executable {
+ public:
+  /// Uploads the constants, and drops the plan's copy of them.
+  Executable(plan::Plan plan, Resources& resources);
+
+  const plan::Plan& plan() const { return plan_; }
+  /// Whether the plan's requirements hold.
+  bool accepts(const Sizes& sizes) const;
+
+  /// `inputs` are in the plan's order, and have the shapes that `sizes` give them.
+  Tensors run(const std::vector<Tensor>& inputs, const Sizes& sizes);
+  std::vector<KernelTime> profile(const std::vector<Tensor>& inputs, const Sizes& sizes);
+
+ private:
+  /// The plan at one set of sizes.
+  struct Replay {
+    Sizes sizes;
+    std::vector<std::vector<int64_t>> output_shapes{};
+    std::vector<std::pair<const plan::Step*, const plan::Launch*>> launches{};
+    std::vector<drivers::Dispatch> dispatches{};
+    std::unique_ptr<drivers::Recording> recording{};
+  };
+
+  Replay& replay_for(const Sizes& sizes);
+  void choose_launches(Replay& replay);
+  void compile_kernels(const Replay& replay);
+  void grow_buffers(const Replay& replay);
+  drivers::Dispatch dispatch_for(const plan::Launch& launch, const Sizes& sizes) const;
+  std::vector<drivers::Transfer> uploads(const std::vector<Tensor>& inputs) const;
+  void clear_status();
+
+  plan::Plan plan_;
+  Resources& resources_;
+  std::vector<Resources::BufferPtr> buffers_;
+  std::vector<int64_t> capacities_;
+  std::vector<Resources::PipelinePtr> pipelines_;
+  std::vector<std::set<const plan::Variant*>> variants_used_;
+  std::list<Replay> replays_;  // The latest first.
+};
+
+}  // namespace treadle::runtime

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <treadle/treadle.hpp>
+
+#include "runtime/devices.hpp"
+
+namespace treadle::runtime {
+
+/// What the plans of one model hold on its device. Equal constants, and equal kernels, exist once.
+class Resources {
+ public:
+  using BufferPtr = std::shared_ptr<drivers::Buffer>;
+  using PipelinePtr = std::shared_ptr<drivers::Pipeline>;
+
+  explicit Resources(OpenDevice& device) : device_(device) {}
+
+  drivers::Device& device() const { return *device_.device; }
+  const kernel::Capabilities& capabilities() const { return device_.adapter.capabilities; }
+
+  BufferPtr allocate(int64_t bytes);
+  /// A buffer with each of `contents`.
+  std::vector<BufferPtr> upload(const std::vector<Bytes>& contents);
+  /// A pipeline for each of `kernels`. Those that are new compile in parallel.
+  std::vector<PipelinePtr> compile(const std::vector<const plan::Kernel*>& kernels);
+
+  Statistics statistics;
+
+ private:
+  OpenDevice& device_;
+  std::map<std::string, std::weak_ptr<drivers::Buffer>> constants_;
+  std::map<std::string, std::weak_ptr<drivers::Pipeline>> pipelines_;
+};
+
+/// The size of the buffer, or the binding, for this many bytes.
+inline int64_t padded(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), plan::kPadding); }
+
+}  // namespace treadle::runtime

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "kernel/value.hpp"
+#include "plan/plan.hpp"
+#include "schedule/fusion.hpp"
+
+namespace treadle::schedule {
+
+/// The named size that a faulting kernel reports, which tells the steps that share a kernel apart.
+constexpr const char* kStepNumber = "#step";
+
+/// A run of elements: coordinates that may mention `lane(lanes)`. It exists where no condition is negative.
+struct Run {
+  Coordinates at;
+  int lanes = 1;
+  std::vector<Sym> conditions{};
+};
+
+/// The number of an element in a run of `lanes`.
+inline Sym lane(int lanes) { return Sym::index(1 << 20, lanes); }
+
+/// Emits the code for elements of a group's nodes. This is every schedule's prologue and epilogue.
+/// It reads and writes vectors wherever it can prove that a run is adjacent and aligned in memory.
+class Evaluator {
+ public:
+  Evaluator(const Group& group, kernel::Builder& b);
+
+  /// Elements that do not exist are `fill`, or zero, and cause no access.
+  kernel::Values read(graph::Value node, const Run& run, std::optional<Scalar> fill = {});
+  /// Gives the value of an anchor, or of Scores: one for each lane of the runs that follow, or one for all.
+  void provide(graph::Value node, kernel::Values values) { provided_[node] = std::move(values); }
+
+  /// Computes a run of the group's body, and stores it in the result.
+  void write(const Run& run);
+  void store(const Coordinates& at, const kernel::Values& values);
+
+  /// The coordinates that a Gather or a Scatter names at `at`, and whether they are in range.
+  std::pair<Coordinates, kernel::Value> locate(graph::Value node, Coordinates at,
+                                               const kernel::Values& indices, kernel::Value active);
+
+ private:
+  /// Some lanes of the run that was asked for.
+  struct Part {
+    int lanes;
+    int first;
+    kernel::Value active;
+  };
+  using Step = std::function<kernel::Values(const Run&, const Part&)>;
+
+  static kernel::Values in_halves(const Run& run, const Part& part, const Step& step);
+  std::optional<kernel::Value> holds(const Run& run);
+  void fault(plan::Fault kind, kernel::Value condition);
+
+  kernel::Values evaluate(graph::Value node, const Coordinates& at, const Part& part);
+  kernel::Values compute(graph::Value node, const Coordinates& at, const Part& part);
+  kernel::Values guarded(graph::Value node, const Run& run, const Scalar& fill, const Part& part);
+  kernel::Values load(graph::Value node, const Coordinates& at, const Part& part);
+  kernel::Values map(graph::Value node, const Coordinates& at, const Part& part);
+  kernel::Values concat(graph::Value node, const Coordinates& at, const Part& part);
+  kernel::Values gather(graph::Value node, const Coordinates& at, const Part& part);
+  kernel::Values split(graph::Value node, const Coordinates& at, const Part& part);
+  kernel::Value size(DType dtype, const Sym& value);
+  kernel::Value constant(const Scalar& value);
+
+  const Group& group_;
+  kernel::Builder& b_;
+  std::map<graph::Value, int> buffers_;
+  int result_;
+  int status_;
+  std::map<graph::Value, kernel::Values> provided_;
+  std::map<std::tuple<graph::Value, Coordinates, int, int, kernel::Id>, kernel::Values> known_;
+};
+
+}  // namespace treadle::schedule

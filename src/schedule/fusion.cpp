@@ -1,0 +1,239 @@
+// Goes from the outputs back. Each node learns which groups use it and at which coordinates, and then either
+// joins its one user or becomes the result of a new group.
+#include "schedule/fusion.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/check.hpp"
+#include "graph/primitives.hpp"
+
+namespace treadle::schedule {
+namespace {
+
+using graph::Kind;
+using graph::Value;
+using graph::Values;
+
+constexpr int kMaxRepeatedWork = 8;  // Operations that may be done again for each repeat of an element.
+constexpr std::size_t kMaxUses = 4;  // Coordinates at which a group may compute one node.
+constexpr std::size_t kMaxNodes = 300;
+
+/// How often a group would compute each element of a node.
+enum class Rate : std::uint8_t { Once, Repeated, InnerLoop };
+
+struct Use {
+  int group;
+  std::optional<Coordinates> at;
+  Rate rate;
+
+  friend auto operator<=>(const Use&, const Use&) = default;
+};
+
+/// What lies behind a node, back to the anchors and leaves.
+struct Origin {
+  Value anchor;  // The latest.
+  int work = 0;
+  bool has_scores = false;
+};
+
+bool is_free(Value node) {
+  const bool widens =
+      node->is_map(Fn::Cast) && node->inputs[0]->dtype == DType::F16 && node->dtype == DType::F32;
+  return widens || node->kind == Kind::View || node->kind == Kind::Iota || node->kind == Kind::Symbols ||
+         is_literal(node);
+}
+
+class Fuser {
+ public:
+  Fuser(const graph::Graph& graph, const kernel::Capabilities& capabilities, bool fuse)
+      : order_(graph.order()), capabilities_(capabilities), fuse_(fuse), origins_(graph.size()) {
+    for (const graph::Port& output : graph.outputs) stored_.insert(output.value);
+    for (const Value node : order_) {
+      Origin& origin = origins_[node->id];
+      origin = {node->is_anchor() ? node : Value(), is_free(node) || node->inputs.empty() ? 0 : 1,
+                node->kind == Kind::Scores};
+      if (node->is_anchor()) continue;
+      for (const Value input : node->inputs) {
+        const Origin& behind = origins_[input->id];
+        origin = {std::max(origin.anchor, behind.anchor),
+                  std::min(origin.work + behind.work, kMaxRepeatedWork + 1),
+                  origin.has_scores || behind.has_scores};
+      }
+    }
+  }
+
+  std::vector<Group> run() {
+    for (bool fits = false; !fits;) {
+      groups_.clear();
+      uses_.assign(origins_.size(), {});
+      for (const Value node : std::views::reverse(order_)) place(node);
+      fits = true;
+      for (Group& group : groups_) {
+        finish(group);
+        fits = fit_bindings(group) && fits;
+      }
+    }
+    std::ranges::reverse(groups_);
+    return std::move(groups_);
+  }
+
+ private:
+  void place(Value node) {
+    std::set<Use>& uses = uses_[node->id];
+    const bool in_memory = node->kind == Kind::Input || (node->kind == Kind::Constant && !is_literal(node));
+    if (in_memory || (!is_literal(node) && !joins(node, uses))) {
+      for (const Use& use : uses) {
+        groups_[use.group].reads.push_back(
+            {node, use.at ? std::optional(flatten(*use.at, node->shape)) : std::nullopt});
+      }
+      if (in_memory) return;
+      const bool rearranges = node->kind == Kind::View && node->inverse;
+      const Value body = rearranges ? node->inputs[0] : node;
+      const Use own{static_cast<int>(groups_.size()), axes_of(body->shape), Rate::Once};
+      groups_.push_back({node, body});
+      if (rearranges) {
+        groups_.back().nodes.push_back(node);
+        uses_[body->id].insert(own);
+        return;
+      }
+      uses = {own};
+    }
+    for (const Use& use : uses) {
+      Group& group = groups_[use.group];
+      if (group.nodes.empty() || group.nodes.back() != node) {
+        group.nodes.push_back(node);
+        if (node->is_anchor()) group.anchors.push_back(node);
+      }
+      for (std::size_t i = 0; i < node->inputs.size(); ++i)
+        uses_[node->inputs[i]->id].insert(use_of_input(*node, i, use));
+    }
+  }
+
+  bool joins(Value node, const std::set<Use>& uses) const {
+    if (stored_.contains(node)) return false;
+    const Origin& origin = origins_[node->id];
+    if (is_free(node) || origin.has_scores) return true;
+    if (!fuse_ || node->kind == Kind::Stored || node->kind == Kind::Scatter) return false;
+    if (uses.begin()->group != uses.rbegin()->group || uses.size() > kMaxUses) return false;
+    const Group& group = groups_[uses.begin()->group];
+    if (group.nodes.size() >= kMaxNodes) return false;
+    if (node->is_anchor()) return can_anchor(node, group, uses);
+
+    const Rate rate = std::ranges::max(uses | std::views::transform(&Use::rate));
+    if (rate != Rate::Repeated) return rate == Rate::Once;
+    if (!origin.anchor) return origin.work <= kMaxRepeatedWork;
+    // A statistic of a row, such as its inverse deviation, is computed once for the row.
+    return origin.anchor->kind == Kind::Reduce && origin.anchor->inputs[0]->shape == group.domain() &&
+           node->shape == origin.anchor->shape;
+  }
+
+  static bool can_anchor(Value node, const Group& group, const std::set<Use>& uses) {
+    if (!std::ranges::all_of(uses, [&](const Use& use) { return use.at == axes_of(node->shape); }))
+      return false;
+    if (node->kind != Kind::Reduce) return group.anchors.empty() && node->shape == group.body->shape;
+    const Shape& domain = node->inputs[0]->shape;
+    if (group.anchors.empty()) return group.body->shape == domain || group.body->shape == node->shape;
+    return group.reduces() && group.domain() == domain && group.anchors[0]->axes == node->axes;
+  }
+
+  static Use use_of_input(const graph::Node& node, std::size_t input, const Use& use) {
+    const Value source = node.inputs[input];
+    const auto repeated = [&](bool repeats) {
+      return repeats ? std::max(use.rate, Rate::Repeated) : use.rate;
+    };
+    switch (node.kind) {
+      case Kind::View:
+        return {use.group, use.at ? std::optional(substitute(node.index, *use.at)) : std::nullopt,
+                repeated(!node.inverse && estimate(node.count()) > estimate(source->count()))};
+      case Kind::Gather: return input == 0 ? Use{use.group, std::nullopt, repeated(true)} : use;
+      case Kind::Reduce: return {use.group, axes_of(source->shape), Rate::Once};
+      case Kind::Contract: return {use.group, std::nullopt, Rate::InnerLoop};
+      case Kind::Attention: return {use.group, std::nullopt, input < 3 ? Rate::InnerLoop : Rate::Once};
+      case Kind::Concat:
+      case Kind::Scatter: return {use.group, std::nullopt, use.rate};
+      default: return use;
+    }
+  }
+
+  /// Orders a group by its structure alone, so that equal layers of a model give equal groups.
+  static void finish(Group& group) {
+    const std::set<Value> inside(group.nodes.begin(), group.nodes.end());
+    group.nodes.clear();
+    group.anchors.clear();
+    for (const Value node : graph::reachable({group.result}, [&](Value x) { return !inside.contains(x); })) {
+      (inside.contains(node) ? group.nodes : group.operands).push_back(node);
+      if (inside.contains(node) && node->is_anchor()) group.anchors.push_back(node);
+    }
+  }
+
+  int64_t bindings(const std::set<Value>& tensors) const {
+    int64_t count = 0;
+    for (const Value x : tensors) {
+      count +=
+          x->bytes().is_constant() ? ceil_div(x->bytes().constant(), capabilities_.max_binding_bytes) : 1;
+    }
+    return count;
+  }
+
+  /// If the group needs too many bindings, marks the largest part of it that fits to be stored.
+  bool fit_bindings(const Group& group) {
+    const int64_t room = capabilities_.max_bindings - bindings({group.result}) - (group.can_fault() ? 1 : 0) -
+                         (group.reduces() ? 1 : 0);
+    std::map<Value, std::set<Value>> reads;
+    for (const Value operand : group.operands) reads[operand] = {operand};
+    Value cut;
+    for (const Value node : group.nodes) {
+      for (const Value input : node->inputs) reads[node].insert(reads[input].begin(), reads[input].end());
+      if (node == group.result || is_free(node) || origins_[node->id].has_scores || reads[node].size() < 2)
+        continue;
+      const auto merit = [&](Value x) {
+        const int64_t count = bindings(reads[x]);
+        return count <= room ? count : -count;
+      };
+      if (!cut || merit(node) >= merit(cut)) cut = node;
+    }
+    if (bindings(reads[group.result]) <= room) return true;
+    check<UnsupportedError>(static_cast<bool>(cut), "{} needs more than the device's {} bindings of {} bytes",
+                            group.result->source, capabilities_.max_bindings,
+                            capabilities_.max_binding_bytes);
+    stored_.insert(cut);
+    return false;
+  }
+
+  Values order_;
+  const kernel::Capabilities& capabilities_;
+  bool fuse_;
+  std::vector<Origin> origins_;
+  std::set<Value> stored_;
+  std::vector<std::set<Use>> uses_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+bool is_fallible(Value node) {
+  const bool divides = (node->is_map(Fn::Div) || node->is_map(Fn::Rem)) && !is_float(node->dtype);
+  return divides || node->kind == Kind::Gather || node->kind == Kind::Scatter;
+}
+
+std::vector<Group> fuse(const graph::Graph& graph, const kernel::Capabilities& capabilities, bool fuse) {
+  return Fuser(graph, capabilities, fuse).run();
+}
+
+std::string to_string(const Group& group) {
+  std::map<Value, std::string> names;
+  std::string text;
+  for (const Value operand : group.operands) {
+    const std::string name = format("in{}", names.size());
+    text += format("{}: {}{}\n", name, operand->dtype, shape_text(operand->shape));
+    names[operand] = name;
+  }
+  for (const Value node : group.nodes) {
+    names.emplace(node, format("%{}", names.size() - group.operands.size()));
+    text += describe(node, [&](Value x) { return names.at(x); }) + "\n";
+  }
+  return text;
+}
+
+}  // namespace treadle::schedule

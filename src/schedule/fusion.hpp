@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+
+#include "graph/graph.hpp"
+#include "kernel/capabilities.hpp"
+
+namespace treadle::schedule {
+
+/// Whether the data can make it fail, with an index out of range or a division by zero.
+bool is_fallible(graph::Value node);
+
+/// Nodes that one schedule computes together. Only the result reaches memory.
+struct Group {
+  graph::Value result;
+  /// The result, or what it merely rearranges. Anchors share this node's coordinates.
+  graph::Value body;
+  /// Each after its inputs, with the result last.
+  graph::Values nodes{};
+  /// The tensors in memory that it reads.
+  graph::Values operands{};
+  /// Nothing; one Contract, Attention or Scatter; or reductions over the same axes of one shape, in order.
+  graph::Values anchors{};
+
+  /// A read of an operand, at a position over the axes of `domain()`, if that is known.
+  struct Read {
+    graph::Value operand;
+    std::optional<Sym> position;
+  };
+  std::vector<Read> reads{};
+
+  bool reduces() const { return !anchors.empty() && anchors[0]->kind == graph::Kind::Reduce; }
+  const Shape& domain() const { return (reduces() ? anchors[0]->inputs[0] : body)->shape; }
+  bool can_fault() const { return std::ranges::any_of(nodes, is_fallible); }
+
+  // A launch's operands are `operands`, followed by these.
+  int result_operand() const { return static_cast<int>(operands.size()); }
+  int status_operand() const { return result_operand() + 1; }
+  int scratch_operand() const { return result_operand() + 2; }
+};
+
+/// Cuts the graph into groups, in an order in which they can run. With `fuse` off, each holds one real op.
+std::vector<Group> fuse(const graph::Graph& graph, const kernel::Capabilities& capabilities, bool fuse);
+
+/// A constant of one element, which kernels hold in their code.
+inline bool is_literal(graph::Value node) {
+  return node->kind == graph::Kind::Constant && node->count() == 1;
+}
+
+/// The group as text. Groups with equal text have equal kernels.
+std::string to_string(const Group& group);
+
+}  // namespace treadle::schedule

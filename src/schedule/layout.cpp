@@ -1,0 +1,64 @@
+#include "schedule/layout.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "graph/primitives.hpp"
+
+namespace treadle::schedule {
+
+int lanes_dividing(const Sym& extent, int most) {
+  while (most > 1 && !proves_multiple(extent, most)) most /= 2;
+  return most;
+}
+
+int natural_lanes(DType dtype) { return size_of(dtype) <= 2 ? 8 : 4; }
+
+Sym innermost(std::span<const Sym> axes) {
+  const auto backwards = std::views::reverse(axes);
+  const auto found = std::ranges::find_if(backwards, [](const Sym& axis) { return axis != 0; });
+  return found == backwards.end() ? 0 : *found;
+}
+
+bool runs_along(const Group& group, graph::Value node, const Sym& axis) {
+  Coordinates at = axes_of(node->shape);
+  for (; std::ranges::count(group.operands, node) == 0 && !node->inputs.empty(); node = node->inputs[0]) {
+    if (node->kind == graph::Kind::View) at = substitute(node->index, at);
+  }
+  return has_unit_stride(flatten(at, node->shape), axis);
+}
+
+const Group::Read* main_read(const Group& group) {
+  const Group::Read* main = nullptr;
+  const auto weight = [](const Group::Read& read) {
+    return std::pair(estimate(read.operand->bytes()), read.position);
+  };
+  for (const Group::Read& read : group.reads) {
+    if (read.position && (main == nullptr || weight(read) > weight(*main))) main = &read;
+  }
+  return main;
+}
+
+kernel::Kernel for_each_item(const std::string& name, const Group& group, const Sym& count,
+                             const std::function<void(kernel::Builder&, Evaluator&, const Sym&)>& body) {
+  const int threads = proves_less(count, 16384) ? 64 : 256;
+  kernel::Builder b(name, threads, ceil_div(count, threads));
+  Evaluator evaluator(group, b);
+  const Sym item = b.group() * threads + b.thread();
+  b.when(b.less(item, count), [&] { body(b, evaluator, b.bind(b.index(item), count)); });
+  return b.finish();
+}
+
+kernel::TileCopy::Source MatrixOperand::tile(kernel::Builder& b, Evaluator& evaluator, bool lines_along_depth,
+                                             const Sym& outer, const Sym& deep) const {
+  return [=, this, &b, &evaluator](const Sym& line, const Sym& column, int lanes) {
+    const Sym along = column + lane(lanes);
+    const Sym row = lines_along_depth ? b.clamp(outer + line, extent) : outer + along;
+    const Sym k = deep + (lines_along_depth ? along : line);
+    Coordinates at = place(row);
+    std::ranges::copy(unflatten(k, depth), std::back_inserter(at));
+    return evaluator.read(node, {at, lanes, {extent - 1 - row, product(depth) - 1 - k}});
+  };
+}
+
+}  // namespace treadle::schedule

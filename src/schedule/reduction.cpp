@@ -1,0 +1,292 @@
+// Reductions over any axes, with the work before, between and after them: softmax, norms and pooling too.
+// The axes that stay make the rows, and the reduced ones a row's elements.
+#include <algorithm>
+#include <bit>
+
+#include "kernel/collective.hpp"
+#include "schedule/layout.hpp"
+#include "schedule/reducer.hpp"
+#include "schedule/schedule.hpp"
+
+namespace treadle::schedule {
+namespace {
+
+using kernel::Builder;
+using kernel::Values;
+
+constexpr int kMaxThreads = kernel::Capabilities::kMaxThreads;
+constexpr int64_t kBusyThreads = int64_t{kCores} * 512;
+constexpr int kUnrolledElements =
+    64;  // A thread keeps up to this many in registers from one reduction to the next.
+
+struct Problem {
+  std::vector<int> reduced_axes;
+  Shape kept{};
+  Shape reduced{};
+  /// Whether a thread's lanes, and neighbouring threads, take neighbouring rows and not elements of one row.
+  bool across = false;
+  int lanes = 1;
+
+  int row_lanes() const { return across ? lanes : 1; }
+  int element_lanes() const { return across ? 1 : lanes; }
+  Sym row_runs() const { return treadle::product(kept) / row_lanes(); }
+  Sym element_runs() const { return treadle::product(reduced) / element_lanes(); }
+
+  Coordinates merge(const Coordinates& row, const Coordinates& element) const {
+    Coordinates at = row;
+    for (std::size_t i = 0; i < element.size(); ++i) at.insert(at.begin() + reduced_axes[i], element[i]);
+    return at;
+  }
+};
+
+struct Strategy {
+  int team;   // Threads that share a row.
+  int teams;  // In a workgroup.
+  int parts;  // Workgroups that share a row.
+};
+
+Problem problem_of(const Group& group) {
+  Problem problem{group.anchors[0]->axes};
+  Coordinates kept_axes;
+  Coordinates reduced_axes;
+  const Coordinates axes = axes_of(group.domain());
+  for (int axis = 0; axis < std::ssize(axes); ++axis) {
+    const bool is_reduced = std::ranges::count(problem.reduced_axes, axis) != 0;
+    (is_reduced ? problem.reduced : problem.kept).push_back(group.domain()[axis]);
+    (is_reduced ? reduced_axes : kept_axes).push_back(axes[axis]);
+  }
+  const Group::Read* read = main_read(group);
+  const Sym position = read != nullptr ? read->position.value() : flatten(axes, group.domain());
+  problem.across = has_unit_stride(position, innermost(kept_axes));
+  const bool wide_state =
+      std::ranges::any_of(group.anchors, [](graph::Value x) { return x->dtype == DType::I64; });
+  const int wanted = read == nullptr || wide_state ? 4 : natural_lanes(read->operand->dtype);
+  const bool scattered = !problem.across && !has_unit_stride(position, innermost(reduced_axes));
+  problem.lanes =
+      scattered ? 1
+                : lanes_dividing(treadle::product(problem.across ? problem.kept : problem.reduced), wanted);
+  return problem;
+}
+
+int power_of_two(int64_t at_least, int most) {
+  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<int64_t>(at_least, 1, most))));
+}
+
+Strategy choose(const Problem& problem, int64_t rows, int64_t runs) {
+  int team = power_of_two(std::min(runs / 2, ceil_div(kBusyThreads, rows)), kMaxThreads);
+  int teams = power_of_two(rows, kMaxThreads / team);
+  if (problem.across) {
+    // Eight threads side by side read a whole cache line.
+    team = runs <= 9 ? 1 : std::min(team, kMaxThreads / power_of_two(rows, 8));
+    teams = power_of_two(rows, std::max(kMaxThreads / team / (rows * team < kBusyThreads ? 2 : 1), 8));
+    teams = std::min(teams, kMaxThreads / team);
+  } else {
+    // A team reads whole cache lines, and a thread has few enough elements to keep them.
+    team = std::max({team, power_of_two(runs / 2, 8), power_of_two(runs / 4, kMaxThreads)});
+    teams = power_of_two(rows, std::max(kMaxThreads / 2 / team, 1));
+  }
+  const int64_t steps = runs / team;
+  const int64_t parts = steps < 32 ? 1 : std::min(steps / 8, 4 * kBusyThreads / (rows * team));
+  return {team, teams, parts < 4 ? 1 : power_of_two(parts / 2 + 1, 1024)};
+}
+
+/// One launch. With several parts, each reduction takes a launch that leaves partial states in scratch
+/// memory.
+class Launch {
+ public:
+  Launch(const Group& group, const Problem& problem, Strategy strategy, int subgroup, const std::string& name,
+         int parts)
+      : group_(group),
+        problem_(problem),
+        strategy_(strategy),
+        b_(name, strategy.team * strategy.teams, ceil_div(problem.row_runs(), strategy.teams) * parts),
+        evaluator_(group, b_),
+        collective_(b_, subgroup) {
+    const Sym thread = b_.thread();
+    member_ = problem.across ? thread / strategy.teams : thread % strategy.team;
+    const Sym blocks = ceil_div(problem.row_runs(), strategy.teams);
+    part_ = b_.group() / blocks;
+    const Sym row = b_.group() % blocks * strategy.teams +
+                    (problem.across ? thread % strategy.teams : thread / strategy.team);
+    row_exists_ = problem.row_runs() - 1 - row;
+    row_ = b_.clamp(row, problem.row_runs());
+    scratch_ = b_.add_buffer(
+        {kernel::Access::Write, slot(std::ssize(group.anchors) * 2, 0, 0) * 8, group.scratch_operand()});
+  }
+
+  /// Reduces this workgroup's share of each row.
+  Values reduce(graph::Value node) {
+    const Reducer reducer(node);
+    const auto state = variables(reducer.start(b_, problem_.row_lanes()));
+    for_each_run([&](const Run& run, const Sym& first) {
+      const Values values = evaluator_.read(node->inputs[0], run, reducer.identity());
+      Values next;
+      for (int i = 0; i < run.lanes; ++i) {
+        Values one{values[i]};
+        if (reducer.width() == 2) {
+          const kernel::Value position = b_.index(first + (problem_.across ? 0 : i));
+          one.push_back(
+              select(b_.less(first, treadle::product(problem_.reduced)), position, reducer.start(b_, 1)[1]));
+        }
+        if (problem_.across || next.empty()) {
+          next.insert(next.end(), one.begin(), one.end());
+        } else {
+          next = reducer.combine(next, one);
+        }
+      }
+      set(state, reducer.combine(get(state), next));
+    });
+    return across_team(reducer, get(state));
+  }
+
+  void save(int64_t number, const Values& state) {
+    b_.when(b_.nonnegative(row_exists_) & b_.less(member_, 1), [&] {
+      for (std::size_t i = 0; i < state.size(); ++i) {
+        b_.store(scratch_, state[i].dtype(), partial_index(number, state, i, part_), {state[i]});
+      }
+    });
+  }
+
+  Values restore(int64_t number) {
+    const Reducer reducer(group_.anchors[number]);
+    const Values start = reducer.start(b_, problem_.row_lanes());
+    const auto state = variables(start);
+    b_.repeat(ceil_div(strategy_.parts, strategy_.team), [&](const Sym& step) {
+      const Sym part = step * strategy_.team + member_;
+      b_.when(b_.less(part, strategy_.parts), [&] {
+        Values saved;
+        for (std::size_t i = 0; i < start.size(); ++i) {
+          saved.push_back(b_.load(scratch_, start[i].dtype(), 1, partial_index(number, start, i, part))[0]);
+        }
+        set(state, reducer.combine(get(state), saved));
+      });
+    });
+    return across_team(reducer, get(state));
+  }
+
+  void provide(graph::Value node, const Values& state) {
+    evaluator_.provide(node, Reducer(node).finish(state));
+  }
+
+  void write() {
+    if (group_.body->shape != group_.domain()) {
+      const Coordinates at = problem_.merge(row_coordinates(), Coordinates(problem_.reduced.size()));
+      return evaluator_.write({at, problem_.row_lanes(), {row_exists_, -member_}});
+    }
+    for_each_run([&](Run run, const Sym&) {
+      run.conditions.push_back(row_exists_);
+      evaluator_.write(run);
+    });
+  }
+
+  kernel::Kernel finish() { return b_.finish(); }
+
+ private:
+  Coordinates row_coordinates() const {
+    return unflatten(row_ * problem_.row_lanes() + lane(problem_.row_lanes()), problem_.kept);
+  }
+
+  /// Calls `body` with each run of this thread, and the place in its row where the run starts.
+  void for_each_run(const std::function<void(const Run&, const Sym&)>& body) {
+    const int lanes = problem_.element_lanes();
+    const auto step = [&](const Sym& number) {
+      const Sym run = (number * strategy_.parts + part_) * strategy_.team + member_;
+      const Coordinates element = unflatten(run * lanes + lane(lanes), problem_.reduced);
+      body({problem_.merge(row_coordinates(), element), problem_.lanes, {problem_.element_runs() - 1 - run}},
+           run * lanes);
+    };
+    const Sym steps = ceil_div(problem_.element_runs(), int64_t{strategy_.parts} * strategy_.team);
+    const int unrolled = problem_.across ? 9 : std::min(kUnrolledElements / lanes, 16);
+    const int64_t together = proves_less(steps, unrolled + 1) && steps.is_constant() ? steps.constant() : 4;
+    b_.repeat(ceil_div(steps, together), [&](const Sym& round) {
+      for (int i = 0; i < together; ++i) step(round * together + i);
+    });
+  }
+
+  Values across_team(const Reducer& reducer, const Values& state) {
+    return collective_.combine(state, problem_.across ? strategy_.teams : 1, strategy_.team,
+                               [&](const Values& a, const Values& b) { return reducer.combine(a, b); });
+  }
+
+  /// Scratch memory is made of 8-byte slots, by component of a state, then part, then row.
+  Sym slot(int64_t component, const Sym& part, const Sym& row) const {
+    return (part + component * strategy_.parts) * treadle::product(problem_.kept) + row;
+  }
+
+  kernel::Value partial_index(int64_t number, const Values& state, std::size_t i, const Sym& part) {
+    const int64_t width = std::ssize(state) / problem_.row_lanes();
+    const auto at = static_cast<int64_t>(i);
+    return b_.index(slot(number * 2 + at % width, part, row_ * problem_.row_lanes() + at / width) *
+                    (8 / size_of(state[i].dtype())));
+  }
+
+  const Group& group_;
+  const Problem& problem_;
+  Strategy strategy_;
+  Builder b_;
+  Evaluator evaluator_;
+  kernel::Collective collective_;
+  Sym member_;
+  Sym part_;
+  Sym row_;
+  Sym row_exists_;
+  int scratch_;
+};
+
+Variant build(const Group& group, const Problem& problem, Strategy strategy, int subgroup) {
+  const graph::Values& anchors = group.anchors;
+  if (strategy.parts == 1) {
+    const bool shuffles = strategy.team * (problem.across ? strategy.teams : 1) <= subgroup;
+    const char* name = strategy.team == 1 ? "reduce_by_thread"
+                       : shuffles         ? "reduce_by_subgroup"
+                                          : "reduce_by_workgroup";
+    Launch launch(group, problem, strategy, subgroup, name, 1);
+    for (const graph::Value node : anchors) launch.provide(node, launch.reduce(node));
+    launch.write();
+    return {{launch.finish()}};
+  }
+  Variant variant;
+  for (int64_t done = 0; done <= std::ssize(anchors); ++done) {
+    const bool last = done == std::ssize(anchors);
+    const int parts = last && group.body->shape != group.domain() ? 1 : strategy.parts;
+    Launch launch(group, problem, strategy, subgroup, last ? "reduce_join_parts" : "reduce_in_parts", parts);
+    for (int64_t number = 0; number < done; ++number) launch.provide(anchors[number], launch.restore(number));
+    if (last) {
+      launch.write();
+    } else {
+      launch.save(done, launch.reduce(anchors[done]));
+    }
+    variant.kernels.push_back(launch.finish());
+  }
+  return variant;
+}
+
+/// A size that stands for all values of `count` for which `guard` is not negative.
+struct SizeClass {
+  int64_t typical;
+  Sym guard;
+};
+
+std::vector<SizeClass> classes_of(const Sym& count, int64_t small, int64_t threshold, int64_t large) {
+  const Interval range = interval_of(count);
+  if (count.is_constant() || range.low >= threshold)
+    return {{count.is_constant() ? range.low : std::max(range.low, large), 0}};
+  return {{std::max(range.low, small), threshold - 1 - count}, {large, 0}};
+}
+
+}  // namespace
+
+Variants reduction(const Group& group, const kernel::Capabilities& capabilities) {
+  const Problem problem = problem_of(group);
+  Variants variants;
+  for (const SizeClass& rows : classes_of(problem.row_runs(), 16, 1024, 16384)) {
+    for (const SizeClass& runs : classes_of(problem.element_runs(), 128, 8192, 262144)) {
+      variants.push_back(
+          build(group, problem, choose(problem, rows.typical, runs.typical), capabilities.subgroup));
+      variants.back().guards = {rows.guard, runs.guard};
+    }
+  }
+  return variants;
+}
+
+}  // namespace treadle::schedule

@@ -1,0 +1,68 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "commands.hpp"
+
+namespace {
+
+using treadle::tool::Arguments;
+
+CLI::App& model_command(CLI::App& app, const char* name, const char* help, Arguments& arguments,
+                        void (*action)(const Arguments&)) {
+  CLI::App& command = *app.add_subcommand(name, help);
+  command.add_option("model", arguments.model, "An ONNX file")->required();
+  command.add_option("-d,--driver", arguments.options.driver, "vulkan, webgpu or a device's id");
+  command
+      .add_option("--disable", arguments.options.disable,
+                  "Do without f16, int64, subgroups, matrices, limits or fusion")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.callback([&arguments, action] { action(arguments); });
+  return command;
+}
+
+int parse_and_run(int argc, char** argv) {
+  namespace tool = treadle::tool;
+  constexpr const char* kInputsHelp = "NAME=FILE.npy, FILE.npz, or FILE.npy for a model with one input";
+  Arguments arguments;
+  CLI::App app("Runs machine-learning models on any GPU.", "treadle");
+  app.set_version_flag("--version", TREADLE_VERSION);
+  app.require_subcommand(1);
+
+  app.add_subcommand("devices", "List the devices, the default one first")->callback(tool::list_devices);
+
+  CLI::App& run = model_command(app, "run", "Run a model on NumPy files", arguments, tool::run);
+  run.add_option("inputs", arguments.inputs, kInputsHelp);
+  run.add_option("-o,--output", arguments.output,
+                 "An .npz file, or an .npy file for a model with one output");
+
+  CLI::App& bench =
+      model_command(app, "bench", "Time a model, from host input to host output", arguments, tool::bench);
+  bench.add_option("inputs", arguments.inputs, std::string(kInputsHelp) + "; the others are made up");
+  bench.add_option("-s,--size", arguments.sizes, "NAME=SIZE for a dynamic dimension")
+      ->allow_extra_args(false);
+  bench.add_option("-n,--runs", arguments.runs, "How many runs to time; by default, two seconds of them")
+      ->check(CLI::PositiveNumber);
+  bench.add_flag("--profile", arguments.profile, "Also show the device's time for each launch");
+
+  CLI::App& inspect = model_command(app, "inspect", "Show the graph, the fused groups and the kernels",
+                                    arguments, tool::inspect);
+  inspect.add_flag("--graph", arguments.graph, "Show only the optimised graph");
+  inspect.add_flag("--groups", arguments.groups, "Show only the fused groups");
+  inspect.add_flag("--kernels", arguments.kernels, "Show only the kernels' source");
+  inspect.add_option("--save", arguments.save, "Write each kernel to this folder, as .wgsl or .spv");
+
+  CLI11_PARSE(app, argc, argv);
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return parse_and_run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "treadle: error: " << error.what() << '\n';
+    return 1;
+  }
+}
