@@ -91,6 +91,7 @@ def seeded_model(workload: Workload, attention: str) -> torch.nn.Module:
         for norm in norms:
             norm.momentum = 1.0
             norm.weight.mul_(0.3)
+            norm.bias.add_(0.3)  # Without this, a random network amplifies every rounding.
         if norms:
             model.train()(torch.randn(8, 3, workload.pixels, workload.pixels))
     return model.eval().half()

@@ -29,14 +29,11 @@ struct Template {
 };
 
 void add_launch(Template& code, const kernel::Kernel& lowered, const Capabilities& capabilities) {
-  plan::Kernel kernel{
-      lowered.name, emit::code(lowered, capabilities), {}, static_cast<int>(lowered.parameters.size())};
+  plan::Kernel kernel = emit::package(lowered, capabilities);
   plan::Launch launch{static_cast<int>(code.kernels.size()), {}, lowered.grid, lowered.parameters};
-  lowered.walk(lowered.body,
-               [&](kernel::Id id) { kernel.uses_matrices |= lowered[id].op == kernel::Op::MatrixFma; });
   for (const kernel::Buffer& buffer : lowered.buffers) {
     if (buffer.access == kernel::Access::Shared) continue;
-    kernel.writes.push_back(buffer.access == kernel::Access::Write);
+
     launch.bindings.push_back({buffer.operand, buffer.offset, buffer.bytes});
     if (buffer.operand != code.group->scratch_operand()) continue;
     code.scratch_bytes = max(code.scratch_bytes, buffer.offset + buffer.bytes);

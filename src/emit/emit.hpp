@@ -4,6 +4,7 @@
 
 #include "kernel/capabilities.hpp"
 #include "kernel/ir.hpp"
+#include "plan/plan.hpp"
 
 namespace treadle::emit {
 
@@ -11,9 +12,8 @@ std::string wgsl(const kernel::Kernel& kernel);
 /// The bytes of a SPIR-V 1.5 module for Vulkan.
 std::string spirv(const kernel::Kernel& kernel, const kernel::Capabilities& capabilities);
 
-inline std::string code(const kernel::Kernel& kernel, const kernel::Capabilities& capabilities) {
-  return capabilities.target == kernel::Target::Wgsl ? wgsl(kernel) : spirv(kernel, capabilities);
-}
+/// The code for the device's target, with what a driver needs to know of it.
+plan::Kernel package(const kernel::Kernel& kernel, const kernel::Capabilities& capabilities);
 
 /// A line for each instruction, with operands as plain numbers.
 std::string spirv_listing(const std::string& code);

@@ -87,6 +87,19 @@ Value integer_power(Value x, Value y) {
 
 }  // namespace
 
+std::optional<Value> against_finite_math(Fn fn, Value x, Value y) {
+  if (x.type() != Type{DType::F32}) return std::nullopt;
+  if (fn == Fn::Mul && (x.is(0) || y.is(0))) {
+    return select(is_finite(x) & is_finite(y), from_bits((bits(x) ^ bits(y)) & kSignBit), kNan);
+  }
+  if (fn == Fn::Div && x.is(0))
+    return select(math::is_nan(y) | (magnitude_bits(y) == 0), kNan, times_sign_of(x, y));
+  if (x.id != y.id) return std::nullopt;
+  if (fn == Fn::Sub) return select(is_finite(x), like(x, 0), kNan);
+  if (fn == Fn::Div) return select(is_finite(x) & (0 < magnitude_bits(x)), like(x, 1), kNan);
+  return fn == Fn::Eq || fn == Fn::Le ? std::optional(~math::is_nan(x)) : std::nullopt;
+}
+
 Value is_nan(Value x) { return kInfinityBits < magnitude_bits(x); }
 Value min(Value x, Value y) { return extreme(Fn::FastMin, x, y); }
 Value max(Value x, Value y) { return extreme(Fn::FastMax, x, y); }

@@ -6,6 +6,9 @@
 
 namespace treadle::kernel::math {
 
+/// `fn(x, y)` where a compiler that assumes finite values would fold it, as it does `x - x` and `x * 0`.
+std::optional<Value> against_finite_math(Fn fn, Value x, Value y);
+
 Value is_nan(Value x);
 Value min(Value x, Value y);
 Value max(Value x, Value y);

@@ -38,10 +38,8 @@ struct Origin {
 };
 
 bool is_free(Value node) {
-  const bool widens =
-      node->is_map(Fn::Cast) && node->inputs[0]->dtype == DType::F16 && node->dtype == DType::F32;
-  return widens || node->kind == Kind::View || node->kind == Kind::Iota || node->kind == Kind::Symbols ||
-         is_literal(node);
+  return node->widens() || node->kind == Kind::View || node->kind == Kind::Iota ||
+         node->kind == Kind::Symbols || is_literal(node);
 }
 
 class Fuser {

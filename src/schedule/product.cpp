@@ -1,4 +1,5 @@
 // Matrix products and convolutions: a workgroup sums one tile of the result, a slab of the depth at a time.
+#include "base/log.hpp"  // SWEEP
 #include "graph/primitives.hpp"
 #include "schedule/layout.hpp"
 #include "schedule/schedule.hpp"
@@ -26,6 +27,11 @@ class Product {
 
   Variant build(const ProductTiles& tiles) const {
     Variant variant{{multiply(tiles)}};
+    if (!setting("TREADLE_SIZES").empty())
+      variant.kernels[0].name +=
+          format(" {} {} {} {} {} {} {} {} {} {} {} {}", size_.batches, size_.rows, size_.columns,
+                 size_.depth, tiles.tiling.rows, tiles.tiling.columns, tiles.depth, tiles.tiling.units_down,
+                 tiles.tiling.units_across, tiles.tiling.slices, tiles.stages, tiles.splits);  // SWEEP
     if (tiles.splits > 1) variant.kernels.push_back(join(tiles.splits));
     return variant;
   }

@@ -130,7 +130,7 @@ def onnxruntime_cpu(model, feeds):
     return session.run(None, {name: widen(array, f32) for name, array in feeds.items()})
 
 
-def assert_close(got, want, steps=1):
+def assert_close(got, want, steps=1, scale=None):
     """Integers are exact. Floats may be a few roundings off in each of `steps`, at the scale of the data."""
     want = np.asarray(want)
     assert got.shape == want.shape
@@ -143,7 +143,7 @@ def assert_close(got, want, steps=1):
     with np.errstate(over="ignore"):
         want = np.where(np.isinf(want.astype(got.dtype)), want.astype(got.dtype), want)
     finite = np.abs(want[np.isfinite(want)])
-    scale = np.mean(finite, dtype=np.float64) if finite.size else 0
+    scale = scale or (np.mean(finite, dtype=np.float64) if finite.size else 0)
     np.testing.assert_allclose(got.astype(np.float64), want, rtol=tolerance, atol=tolerance * scale)
 
 

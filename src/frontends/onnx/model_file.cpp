@@ -1,5 +1,7 @@
 #include "frontends/onnx/model_file.hpp"
 
+#include <utf8_range.h>
+
 #include <algorithm>
 #include <charconv>
 
@@ -38,6 +40,11 @@ Bytes listed(std::span<const T> entries, int element_size) {
 }
 
 }  // namespace
+
+std::string_view text(upb_StringView view) {
+  check(utf8_range_IsValid(view.data, view.size), "the model is damaged: it holds a name that is not UTF-8");
+  return {view.data, view.size};
+}
 
 DType dtype_of(int64_t element_type) {
   switch (element_type) {
@@ -87,8 +94,8 @@ graph::Value ModelFile::constant(graph::Graph& graph, const onnx_TensorProto* te
   Bytes data;
   if (onnx_TensorProto_data_location(tensor) == onnx_TensorProto_EXTERNAL) {
     data = external_data(tensor, size);
-  } else if (const std::string_view raw = text(onnx_TensorProto_raw_data(tensor)); !raw.empty()) {
-    data = bytes_.slice(reinterpret_cast<const std::byte*>(raw.data()) - bytes_.data(), raw.size());
+  } else if (const upb_StringView raw = onnx_TensorProto_raw_data(tensor); raw.size > 0) {
+    data = bytes_.slice(reinterpret_cast<const std::byte*>(raw.data) - bytes_.data(), raw.size);
   } else if (dtype == DType::F32) {
     data = listed(repeated(onnx_TensorProto_float_data, tensor), size_of(dtype));
   } else if (dtype == DType::F64) {

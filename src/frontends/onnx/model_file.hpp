@@ -7,7 +7,8 @@
 
 namespace treadle::onnx {
 
-inline std::string_view text(upb_StringView view) { return {view.data, view.size}; }
+/// A name or other string of the file, which must be UTF-8.
+std::string_view text(upb_StringView view);
 
 /// A repeated field, from its accessor.
 template <class Message, class T>

@@ -18,6 +18,7 @@ struct Place {
   Value weights;
   Value bias;
   Sym first_column;
+  std::string source;
 };
 
 using Users = std::map<Value, Values>;
@@ -38,8 +39,9 @@ std::optional<Layer> layer_at(Value node, Users& users) {
     if (!is_constant(layer.bias) || broadcast(layer.bias, node->shape) != addend) return std::nullopt;
   }
   // Any other elementwise work would lose its place in the product's epilogue.
-  const bool only_viewed = std::ranges::all_of(
-      users[layer.result], [](Value user) { return user->kind == Kind::View || user->is_anchor(); });
+  const bool only_viewed = std::ranges::all_of(users[layer.result], [](Value user) {
+    return user->kind == Kind::View || user->widens() || user->is_anchor();
+  });
   return only_viewed && !users[layer.result].empty() ? std::optional(layer) : std::nullopt;
 }
 
@@ -65,7 +67,8 @@ void merge_siblings(Graph& graph) {
       weights.push_back(layer.product->inputs[1]);
       biases.push_back(layer.bias);
     }
-    Place place{concat(weights, 0), concat(biases, shared.second - 1), 0};
+    Place place{concat(weights, 0), concat(biases, shared.second - 1), 0,
+                join(layers, ", ", [](const Layer& layer) { return layer.product->source; })};
     for (const Layer& layer : layers) {
       places[layer.result] = place;
       place.first_column = place.first_column + layer.result->shape.back();
@@ -80,7 +83,9 @@ void merge_siblings(Graph& graph) {
         now->kind == Kind::Contract ? now : now->inputs[now->inputs[0]->kind == Kind::Contract ? 0 : 1];
     Shape shape = now->shape;
     shape.back() = place.weights->shape[0];
+    const std::string own_source = std::exchange(graph.source, place.source);
     const Value merged = contract(product->inputs[0], place.weights, shape, product->roles);
+    graph.source = own_source;
     return slice(map(Fn::Add, now->dtype, {merged, broadcast(place.bias, shape)}), now->rank() - 1,
                  place.first_column, now->shape.back());
   });

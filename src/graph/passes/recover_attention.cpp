@@ -76,8 +76,9 @@ Value recover(Value node, const AttentionFits& fits) {
   const Value scores = *found;
   const Sym key_width = depth_of(*scores)[0];
   const Sym& value_width = node->shape.back();
-  if (scores->dtype != node->dtype || !key_width.is_constant() || !value_width.is_constant() ||
-      !fits(node->dtype, key_width.constant(), value_width.constant())) {
+  const DType dtype = std::max(scores->dtype, node->dtype);
+  if (!key_width.is_constant() || !value_width.is_constant() ||
+      !fits(dtype, key_width.constant(), value_width.constant())) {
     return node;
   }
 
@@ -99,12 +100,16 @@ Value recover(Value node, const AttentionFits& fits) {
   std::vector<int> swapped(node->rank());
   for (int axis = 0; axis < node->rank(); ++axis) swapped[axis] = axis;
   std::swap(swapped[node->rank() - 2], swapped.back());
-  return graph.add(
-      {.kind = Kind::Attention,
-       .dtype = node->dtype,
-       .shape = node->shape,
-       .inputs = {queries, keys, permute(with_all_batches(node, 1), swapped), replaced.at(logits)},
-       .zero_undefined_rows = static_cast<bool>(cleaned)});
+  Values inputs{queries, keys, permute(with_all_batches(node, 1), swapped)};
+  for (Value& x : inputs) x = map(Fn::Cast, dtype, {x});
+  inputs.push_back(replaced.at(logits));
+  graph.source = format("{}, {}, {}", scores->source, (cleaned ? cleaned : weights)->source, node->source);
+  const Value attention = graph.add({.kind = Kind::Attention,
+                                     .dtype = dtype,
+                                     .shape = node->shape,
+                                     .inputs = inputs,
+                                     .zero_undefined_rows = static_cast<bool>(cleaned)});
+  return map(Fn::Narrow, node->dtype, {attention});
 }
 
 }  // namespace

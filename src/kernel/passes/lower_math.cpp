@@ -19,6 +19,7 @@ class LowerMath final : public Rewriter {
     if (in.op != Op::Apply) return copy(in);
     const Value x = args(in).front();
     const Value y = args(in).back();
+    if (const auto special = math::against_finite_math(in.fn, x, y)) return {*special};
     switch (in.fn) {
       case Fn::Rem: return {x.dtype() == DType::U32 ? x % y : x - x / y * y};
       case Fn::Min: return {math::min(x, y)};

@@ -1,0 +1,20 @@
+#include "emit/emit.hpp"
+
+namespace treadle::emit {
+
+using namespace kernel;
+
+plan::Kernel package(const Kernel& kernel, const Capabilities& capabilities) {
+  plan::Kernel result{kernel.name,
+                      capabilities.target == Target::Wgsl ? wgsl(kernel) : spirv(kernel, capabilities),
+                      {},
+                      static_cast<int>(kernel.parameters.size())};
+  kernel.walk(kernel.body,
+              [&](Id id) { result.uses_matrices = result.uses_matrices || kernel[id].op == Op::MatrixFma; });
+  for (const Buffer& buffer : kernel.buffers) {
+    if (buffer.access != Access::Shared) result.writes.push_back(buffer.access == Access::Write);
+  }
+  return result;
+}
+
+}  // namespace treadle::emit

@@ -1,0 +1,129 @@
+"""ONNX files: damaged ones, typed fields and external data."""
+
+import contextlib
+
+import numpy as np
+import onnx
+import pytest
+import treadle
+from harness import DRIVERS, Graph, assert_close, f16, f32, i32, i64, load, normal, run
+from onnx import helper
+
+VULKAN = DRIVERS[0]
+WEIGHTS = normal(8, 200)
+
+
+def small_model():
+    g = Graph()
+    return g.model(g.Softmax(g.MatMul(g.input(normal(3, 8)), WEIGHTS))), g.feeds
+
+
+def save_external(folder, **options):
+    folder.mkdir(exist_ok=True)
+    onnx.save(small_model()[0], folder / "m.onnx", save_as_external_data=True, **options)
+    return folder / "m.onnx"
+
+
+def assert_same_as_inline(path):
+    model, feeds = small_model()
+    assert np.array_equal(run(path, feeds, VULKAN), run(model, feeds, VULKAN))
+
+
+def test_missing_file_and_folder(tmp_path):
+    with pytest.raises(treadle.InputError, match=r"cannot read '.*absent\.onnx': No such file"):
+        treadle.load(tmp_path / "absent.onnx")
+    with pytest.raises(treadle.InputError, match="Is a directory"):
+        treadle.load(tmp_path)
+
+
+def test_every_truncation_is_refused(tmp_path):
+    whole = small_model()[0].SerializeToString()
+    for length in (*range(200), *range(200, len(whole), 97), *range(len(whole) - 60, len(whole))):
+        (tmp_path / "m.onnx").write_bytes(whole[:length])
+        with pytest.raises(treadle.InputError, match="is not an ONNX model, or is truncated"):
+            treadle.load(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize(
+    "content", [b"version https://git-lfs.github.com/spec/v1\n", b"PK\3\4" + bytes(99), b"{}"]
+)
+def test_other_files_are_refused(tmp_path, content):
+    (tmp_path / "m.onnx").write_bytes(content)
+    with pytest.raises(treadle.InputError, match="is not an ONNX model"):
+        treadle.load(tmp_path / "m.onnx")
+
+
+def test_a_damaged_byte_never_breaks_an_invariant(tmp_path):
+    g = Graph()
+    image = g.MaxPool(
+        g.Conv(g.input(normal(1, 1, 6, 6), ("n", 1, 6, 6)), normal(2, 1, 2, 2), pads=[1, 0, 1, 0]),
+        kernel_shape=[2, 2],
+    )
+    rows = g.Slice(g.Reshape(image, i64([-1, 4])), i64([1]), i64([9]))
+    whole = g.model(g.ArgMax(g.Concat(g.Pad(rows, i64([0, 1, 0, 1])), rows, axis=1))).SerializeToString()
+    loaded = 0
+    for position in range(len(whole)):
+        for change in (1, 2, 0x10):
+            damaged = bytearray(whole)
+            damaged[position] ^= change
+            (tmp_path / "m.onnx").write_bytes(damaged)
+            with contextlib.suppress(treadle.InputError, treadle.UnsupportedError, treadle.OutOfMemoryError):
+                loaded += bool(treadle.load(tmp_path / "m.onnx", "vulkan").inputs)
+    assert loaded > 0
+
+
+@pytest.mark.parametrize("dtype", [f32, f16, i32, i64, bool])
+def test_initializers_in_typed_fields(dtype):
+    g = Graph()
+    values = np.array([[0, 1, -2], [3, 0, 5]]).astype(dtype)
+    g.initializers.append(
+        helper.make_tensor("typed", helper.np_dtype_to_tensor_dtype(values.dtype), [2, 3], values)
+    )
+    (got,) = run(g.model(g.Concat("typed", g.input(values), axis=0)), g.feeds, VULKAN)
+    assert_close(got, np.concatenate([values, values]))
+
+
+def test_an_initializer_that_is_also_listed_as_an_input():
+    model, feeds = small_model()
+    model.graph.input.append(helper.make_tensor_value_info("c0", onnx.TensorProto.FLOAT, WEIGHTS.shape))
+    assert [info.name for info in load(model, VULKAN).inputs] == list(feeds)
+
+
+@pytest.mark.parametrize("options", [{"location": "weights.bin"}, {"all_tensors_to_one_file": False}])
+def test_external_data(tmp_path, monkeypatch, options):
+    assert_same_as_inline(save_external(tmp_path / "a földer", **options))
+    monkeypatch.chdir(tmp_path / "a földer")
+    assert_same_as_inline("m.onnx")
+    assert_same_as_inline("../a földer/./m.onnx")
+
+
+def test_external_data_in_a_hub_cache(tmp_path):
+    save_external(tmp_path / "blobs", location="m.data")
+    (tmp_path / "snapshot").mkdir()
+    for name in ("m.onnx", "m.data"):
+        (tmp_path / "snapshot" / name).symlink_to(
+            (tmp_path / "blobs" / name).rename(tmp_path / "blobs" / name[::-1])
+        )
+    assert_same_as_inline(tmp_path / "snapshot/m.onnx")
+
+
+def test_missing_and_truncated_external_data(tmp_path):
+    path = save_external(tmp_path, location="m.data")
+    (tmp_path / "m.data").write_bytes(bytes(100))
+    with pytest.raises(treadle.InputError, match=r"'m\.data' is truncated"):
+        treadle.load(path)
+    (tmp_path / "m.data").unlink()
+    with pytest.raises(treadle.InputError, match=r"cannot read '.*m\.data'"):
+        treadle.load(path)
+
+
+@pytest.mark.parametrize("location", ["../outside.data", "{outside}", "link.data"])
+def test_external_data_outside_the_folder_is_refused(tmp_path, location):
+    path = save_external(tmp_path / "model", location="m.data")
+    outside = (tmp_path / "model/m.data").rename(tmp_path / "outside.data")
+    (tmp_path / "model/link.data").symlink_to(outside)
+    model = onnx.load(path, load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = location.format(outside=outside)
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(treadle.InputError, match="outside the model's folder"):
+        treadle.load(path)
