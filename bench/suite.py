@@ -65,7 +65,7 @@ def measure_alone(result: Result, folder: Path, seconds: float) -> Result:
 
 
 def export_all(names: list[str], root: Path) -> dict[tuple[str, str], Path]:
-    """A transformer is exported with each of two attention implementations, since ONNX Runtime prefers one."""
+    """A transformer is exported with each of two attention implementations, since a peer may prefer one."""
     import workloads
 
     folders = {}
@@ -124,7 +124,7 @@ def main() -> int:
             r = measure_alone(Result(name, attention, runner), folder, arguments.seconds)
             outcome = (
                 r.failure
-                or f"{r.milliseconds:8.3f} ms, error {r.error:.1e}, first result in {r.first_result_seconds:.2f} s"
+                or f"{r.milliseconds:8.3f} ms, error {r.error:.1e}, first in {r.first_result_seconds:.2f} s"
             )
             print(f"{name:14} {attention:5} {runner:15} {outcome}", flush=True)
             results.append(r)

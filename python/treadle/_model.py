@@ -60,7 +60,7 @@ class Model:
 def load(path: str | os.PathLike[str], driver: str | None = None, *, disable: Iterable[str] = ()) -> Model:
     """Compiles an ONNX file.
 
-    `driver` is "vulkan", "webgpu" or a device's id; by default it is TREADLE_DRIVER, and then the best device.
+    `driver` is "vulkan", "webgpu" or a device's id; the default is TREADLE_DRIVER, then the best device.
     `disable` names features to do without: "f16", "int64", "subgroups", "matrices", "limits" or "fusion".
     """
     return Model(_core.load(path, driver or "", [disable] if isinstance(disable, str) else list(disable)))

@@ -121,7 +121,7 @@ def test_transformer(name, dtype, dynamo):
     for target in TARGETS if dynamo and name.endswith("sdpa") else DRIVERS:
         compiled, feeds = check_export(name, dynamo, dtype, target)
         assert sum(kernel.startswith("attention") for kernel in kernel_names(compiled, feeds)) == LAYERS
-        # A layer is four products, attention and two norms. The rest is for embeddings, the mask and the head.
+        # A layer is four products, attention and two norms. The rest are embeddings, the mask and the head.
         assert len(compiled.inspect().groups) <= 7 * LAYERS + 6
 
 
