@@ -23,6 +23,7 @@ set(warnings -Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:G
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(treadle_objects OBJECT ${sources})
 target_include_directories(treadle_objects PUBLIC include src)
+set_property(SOURCE src/api/model.cpp PROPERTY COMPILE_DEFINITIONS TREADLE_VERSION="${PROJECT_VERSION}")
 target_compile_options(treadle_objects PUBLIC ${warnings})
 target_link_libraries(treadle_objects PUBLIC onnx_schema Threads::Threads ${CMAKE_DL_LIBS})
 

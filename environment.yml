@@ -22,3 +22,4 @@ dependencies:
   - spirv-headers=1.4.350.0
   - spirv-tools=2026.2
   - miniz=3.1.1
+  - nlohmann_json=3.12.0

@@ -23,13 +23,14 @@ find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module)
 find_python_package(NANOBIND_FOLDER nanobind)
 find_python_package(ONNX_FOLDER onnx)
 find_python_package(WGPU_FOLDER wgpu)
+find_python_package(CUDA_FOLDER nvidia.cu13)
 find_package(nanobind CONFIG REQUIRED PATHS "${NANOBIND_FOLDER}/cmake")
 
 add_library(treadle_headers INTERFACE)
-target_include_directories(treadle_headers SYSTEM INTERFACE "${WGPU_FOLDER}/resources")
+target_include_directories(treadle_headers SYSTEM INTERFACE "${WGPU_FOLDER}/resources" "${CUDA_FOLDER}/include")
 foreach(entry IN ITEMS cli11:CLI/CLI.hpp fmt:fmt/base.h xxhash:xxhash.h libvulkan-headers:vulkan/vulkan_raii.hpp
                        vulkan-memory-allocator:vma/vk_mem_alloc.h spirv-headers:spirv/unified1/spirv.hpp
-                       libprotobuf:upb/mem/arena.hpp miniz:miniz/miniz.h)
+                       libprotobuf:upb/mem/arena.hpp miniz:miniz/miniz.h nlohmann_json:nlohmann/json.hpp)
   string(REPLACE ":" ";" entry "${entry}")
   list(POP_FRONT entry package header)
   find_path(${package}_INCLUDE "${header}")

@@ -18,11 +18,12 @@ namespace {
 using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Arrays = std::map<std::string, Array>;
 
-constexpr std::array kDTypes{DType::Bool, DType::I32, DType::I64, DType::F16, DType::F32};
+constexpr std::array kDTypes{DType::Bool, DType::I32, DType::I64, DType::F16, DType::BF16, DType::F32};
 
+/// NumPy cannot export bfloat16, so the package passes its bits as uint16.
 nb::dlpack::dtype to_dlpack(DType dtype) {
   using enum nb::dlpack::dtype_code;
-  const auto code = dtype == DType::Bool ? Bool : is_float(dtype) ? Float : Int;
+  const auto code = dtype == DType::Bool ? Bool : dtype == DType::BF16 ? UInt : is_float(dtype) ? Float : Int;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
@@ -76,6 +77,7 @@ auto repr(std::vector<const char*> fields) {
 }  // namespace
 
 NB_MODULE(_core, m) {
+  nb::set_leak_warnings(false);  // A model that is still alive at exit is no fault.
   const nb::exception<Error> error(m, "Error");
   const nb::exception<InputError> input_error(m, "InputError", error);
   const nb::exception<UnsupportedError> unsupported_error(m, "UnsupportedError", error);
@@ -104,7 +106,16 @@ NB_MODULE(_core, m) {
       .def_ro("kernel", &KernelTime::kernel)
       .def_ro("ops", &KernelTime::ops)
       .def_ro("microseconds", &KernelTime::microseconds)
+      .def_ro("bytes", &KernelTime::bytes)
+      .def_ro("flops", &KernelTime::flops)
+      .def_prop_ro("gigabytes_per_second", &KernelTime::gigabytes_per_second)
+      .def_prop_ro("teraflops", &KernelTime::teraflops)
       .def("__repr__", repr({"kernel", "microseconds", "ops"}));
+  nb::class_<Profile>(m, "Profile")
+      .def_ro("launches", &Profile::launches)
+      .def_ro("replay_microseconds", &Profile::replay_microseconds)
+      .def("chrome_trace", &Profile::chrome_trace)
+      .def("__repr__", &Profile::table);
   nb::class_<KernelSource>(m, "KernelSource")
       .def_ro("name", &KernelSource::name)
       .def_ro("text", &KernelSource::text)
@@ -144,7 +155,9 @@ NB_MODULE(_core, m) {
   m.def(
       "load",
       [](const std::filesystem::path& path, const std::string& driver,
-         const std::vector<std::string>& disable) { return Model::load(path, {driver, disable}); },
+         const std::vector<std::string>& disable,
+         bool tune) { return Model::load(path, {driver, disable, tune}); },
       unlocked);
+  m.def("inspect", inspect, unlocked);
   m.def("devices", devices, unlocked);
 }

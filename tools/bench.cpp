@@ -63,18 +63,12 @@ Tensor made_up(const TensorInfo& input, const Sizes& sizes) {
     case DType::F16:
       std::ranges::generate(tensor.elements<_Float16>(), [&] { return static_cast<_Float16>(random()); });
       break;
+    case DType::BF16:
+      std::ranges::generate(tensor.elements<Bfloat>(), [&] { return Bfloat(random()); });
+      break;
     default: std::ranges::generate(tensor.elements<float>(), random);
   }
   return tensor;
-}
-
-void show_profile(const std::vector<KernelTime>& launches) {
-  double total = 0;
-  for (const KernelTime& launch : launches) {
-    fmt::println("{:10.1f} us  {:28}  {}", launch.microseconds, launch.kernel, fmt::join(launch.ops, ", "));
-    total += launch.microseconds;
-  }
-  fmt::println("{:10.1f} us  in {} launches", total, launches.size());
 }
 
 }  // namespace
@@ -98,7 +92,8 @@ void bench(const Arguments& arguments) {
     spent += times.emplace_back(time_one());
   }
   std::ranges::sort(times);
-  if (arguments.profile) show_profile(model.profile(inputs));
+  if (arguments.profile) fmt::print("{}", model.profile(inputs).table());
+  if (!arguments.trace.empty()) write_file(arguments.trace, model.profile(inputs).chrome_trace());
   fmt::println("device     {} ({})", model.device().name, model.device().id);
   fmt::println("load       {:.1f} ms\nfirst run  {:.1f} ms", load, first);
   fmt::println("median     {:.3f} ms over {} runs (fastest {:.3f}, slowest {:.3f})", times[times.size() / 2],

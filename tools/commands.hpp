@@ -1,8 +1,17 @@
 #pragma once
 
+#include <bit>
 #include <treadle/treadle.hpp>
 
 namespace treadle::tool {
+
+/// An element of a BF16 tensor. Making one truncates.
+struct Bfloat {
+  explicit Bfloat(float value) : bits(std::bit_cast<std::uint32_t>(value) >> 16) {}
+  explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+
+  std::uint16_t bits;
+};
 
 /// The command line, parsed. Each command reads its own part.
 struct Arguments {
@@ -15,7 +24,9 @@ struct Arguments {
   std::vector<std::string> sizes;
   int runs = 0;
   bool profile = false;
+  std::filesystem::path trace;
 
+  std::string target;
   bool graph = false;
   bool groups = false;
   bool kernels = false;
@@ -26,6 +37,8 @@ void list_devices();
 void run(const Arguments& arguments);
 void bench(const Arguments& arguments);
 void inspect(const Arguments& arguments);
+
+void write_file(const std::filesystem::path& path, std::string_view content);
 
 /// Reads arguments of the forms NAME=FILE.npy, FILE.npy and FILE.npz.
 Tensors read_inputs(const Model& model, const std::vector<std::string>& specifications);

@@ -30,19 +30,19 @@ void show_groups(const Inspection& inspection) {
   }
 }
 
-void save_kernels(const Inspection& inspection, const std::filesystem::path& folder,
-                  std::string_view extension) {
+void save_kernels(const Inspection& inspection, const std::filesystem::path& folder) {
   std::filesystem::create_directories(folder);
   int number = 0;
-  for (const KernelSource& kernel : inspection.kernels) {
-    const auto path = folder / fmt::format("{:03}_{}.{}", number++, kernel.name, extension);
-    std::ofstream file(path, std::ios::binary);
-    if (!(file << kernel.code << std::flush))
-      throw InputError(fmt::format("cannot write '{}'", path.string()));
-  }
+  for (const KernelSource& kernel : inspection.kernels)
+    write_file(folder / fmt::format("{:03}_{}.{}", number++, kernel.name, kernel.extension), kernel.code);
 }
 
 }  // namespace
+
+void write_file(const std::filesystem::path& path, std::string_view content) {
+  std::ofstream file(path, std::ios::binary);
+  if (!(file << content << std::flush)) throw InputError(fmt::format("cannot write '{}'", path.string()));
+}
 
 void list_devices() {
   const std::vector<DeviceInfo> all = devices();
@@ -54,20 +54,20 @@ void list_devices() {
 }
 
 void inspect(const Arguments& arguments) {
-  const Model model = Model::load(arguments.model, arguments.options);
-  const Inspection inspection = model.inspect();
+  const Inspection inspection =
+      arguments.target.empty()
+          ? Model::load(arguments.model, arguments.options).inspect()
+          : treadle::inspect(arguments.model, arguments.target, arguments.options.disable);
   const bool all = !arguments.graph && !arguments.groups && !arguments.kernels && arguments.save.empty();
-  show_ports("input", model.inputs());
-  show_ports("output", model.outputs());
-  fmt::println("{} groups and {} kernels for {} ({})", inspection.groups.size(), inspection.kernels.size(),
-               model.device().name, model.device().id);
+  show_ports("input", inspection.inputs);
+  show_ports("output", inspection.outputs);
+  fmt::println("{} groups and {} kernels", inspection.groups.size(), inspection.kernels.size());
   if (all || arguments.graph) fmt::print("\n== graph\n{}", inspection.graph);
   if (all || arguments.groups) show_groups(inspection);
   for (std::size_t i = 0; (all || arguments.kernels) && i < inspection.kernels.size(); ++i) {
     fmt::print("\n== kernel {} ({})\n{}", i, inspection.kernels[i].name, inspection.kernels[i].text);
   }
-  if (!arguments.save.empty())
-    save_kernels(inspection, arguments.save, model.device().driver == "webgpu" ? "wgsl" : "spv");
+  if (!arguments.save.empty()) save_kernels(inspection, arguments.save);
 }
 
 }  // namespace treadle::tool

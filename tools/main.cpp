@@ -11,10 +11,10 @@ CLI::App& model_command(CLI::App& app, const char* name, const char* help, Argum
                         void (*action)(const Arguments&)) {
   CLI::App& command = *app.add_subcommand(name, help);
   command.add_option("model", arguments.model, "An ONNX file")->required();
-  command.add_option("-d,--driver", arguments.options.driver, "vulkan, webgpu or a device's id");
+  command.add_option("-d,--driver", arguments.options.driver, "cuda, vulkan, webgpu or a device's id");
   command
       .add_option("--disable", arguments.options.disable,
-                  "Do without f16, int64, subgroups, matrices, limits or fusion")
+                  "Features of the device to do without, or limits or fusion")
       ->delimiter(',')
       ->allow_extra_args(false);
   command.callback([&arguments, action] { action(arguments); });
@@ -45,12 +45,19 @@ int parse_and_run(int argc, char** argv) {
       ->check(CLI::PositiveNumber);
   bench.add_flag("--profile", arguments.profile, "Also show the device's time for each launch");
 
+  bench.add_option("--trace", arguments.trace, "Write the launches to this file, as a Chrome trace");
+  for (CLI::App* command : {&run, &bench})
+    command->add_flag("--tune", arguments.options.tune,
+                      "Time several kernels for each group, and keep the fastest");
+
   CLI::App& inspect = model_command(app, "inspect", "Show the graph, the fused groups and the kernels",
                                     arguments, tool::inspect);
+  inspect.add_option("--target", arguments.target,
+                     "Compile with no device, for webgpu or an architecture such as sm_90");
   inspect.add_flag("--graph", arguments.graph, "Show only the optimised graph");
   inspect.add_flag("--groups", arguments.groups, "Show only the fused groups");
   inspect.add_flag("--kernels", arguments.kernels, "Show only the kernels' source");
-  inspect.add_option("--save", arguments.save, "Write each kernel to this folder, as .wgsl or .spv");
+  inspect.add_option("--save", arguments.save, "Write each kernel to this folder, as .wgsl, .spv or .ptx");
 
   CLI11_PARSE(app, argc, argv);
   return 0;

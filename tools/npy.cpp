@@ -21,6 +21,7 @@ constexpr auto kCodes = std::to_array<std::pair<DType, std::string_view>>({{DTyp
                                                                            {DType::I32, "i4"},
                                                                            {DType::I64, "i8"},
                                                                            {DType::F16, "f2"},
+                                                                           {DType::BF16, "V2"},
                                                                            {DType::F32, "f4"},
                                                                            {DType::F64, "f8"}});
 
@@ -29,7 +30,7 @@ void expect(bool holds, std::string_view what, std::string_view problem) {
 }
 
 /// Copies elements that are stored with the first axis innermost.
-void copy_reversing_axes(const char* source, const Tensor& tensor) {
+void copy_reversing_axes(std::string_view source, const Tensor& tensor) {
   const auto& shape = tensor.shape();
   const std::size_t size = size_of(tensor.dtype());
   for (std::size_t from = 0; from < tensor.bytes().size() / size; ++from) {
@@ -39,7 +40,7 @@ void copy_reversing_axes(const char* source, const Tensor& tensor) {
       to = to * extent + rest % extent;
       rest /= extent;
     }
-    std::memcpy(&tensor.bytes()[to * size], source + from * size, size);
+    std::memcpy(&tensor.bytes()[to * size], &source[from * size], size);
   }
 }
 
@@ -61,7 +62,7 @@ Tensor parse_npy(std::string_view file, const std::string& what) {
          what, "does not hold a plain array of numbers");
   const auto* code = std::ranges::find(kCodes, type.str(2), [](const auto& entry) { return entry.second; });
   expect(code != kCodes.end(), what,
-         fmt::format("has dtype '{}', not bool, int32, int64, float16 or float32", type.str(2)));
+         fmt::format("has dtype '{}', not bool, int32, int64, float16, bfloat16 or float32", type.str(2)));
   std::vector<std::int64_t> shape;
   std::istringstream numbers(std::regex_replace(extents.str(1), std::regex("[L,]"), " "));
   for (std::int64_t extent = 0; numbers >> extent;) shape.push_back(extent);
@@ -69,7 +70,7 @@ Tensor parse_npy(std::string_view file, const std::string& what) {
   expect(Tensor(code->first, shape, nullptr).bytes().size() <= file.size(), what, "is truncated");
   Tensor tensor(code->first, shape);
   if (std::regex_search(header, std::regex(R"('fortran_order':\s*True)"))) {
-    copy_reversing_axes(file.data(), tensor);
+    copy_reversing_axes(file, tensor);
   } else {
     std::memcpy(tensor.bytes().data(), file.data(), tensor.bytes().size());
   }

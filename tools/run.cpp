@@ -30,6 +30,7 @@ std::string preview(const Tensor& tensor) {
     case DType::I32: return first_values<std::int32_t>(tensor);
     case DType::I64: return first_values<std::int64_t>(tensor);
     case DType::F16: return first_values<_Float16>(tensor);
+    case DType::BF16: return first_values<Bfloat>(tensor);
     default: return first_values<float>(tensor);
   }
 }

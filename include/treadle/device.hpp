@@ -8,10 +8,10 @@ namespace treadle {
 
 struct DeviceInfo {
   std::string id;      ///< Such as "vulkan:0".
-  std::string driver;  ///< "vulkan" or "webgpu".
+  std::string driver;  ///< "cuda", "vulkan" or "webgpu".
   std::string name;
   bool software = false;  ///< Runs on the CPU.
-  /// Those of "f16", "int64", "subgroups" and "matrices" that it has.
+  /// Those of "f16", "int64", "subgroups", "matrices", "async" and "warpgroups" that it has.
   std::vector<std::string> features{};
 };
 

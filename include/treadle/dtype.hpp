@@ -5,14 +5,15 @@
 
 namespace treadle {
 
-/// Element types. Models may use Bool, I32, I64, F16 and F32; F64 serves their constants, and U32 kernels.
-enum class DType : std::uint8_t { Bool, I32, U32, I64, F16, F32, F64 };
+/// Element types. Models may use all but F64, which serves their constants, and U32, which serves kernels.
+enum class DType : std::uint8_t { Bool, I32, U32, I64, F16, BF16, F32, F64 };
 
 /// The bytes of one element. A Bool takes one.
 constexpr int size_of(DType dtype) {
   switch (dtype) {
     case DType::Bool: return 1;
-    case DType::F16: return 2;
+    case DType::F16:
+    case DType::BF16: return 2;
     case DType::I64:
     case DType::F64: return 8;
     default: return 4;
@@ -27,11 +28,13 @@ constexpr std::string_view name_of(DType dtype) {
     case DType::U32: return "uint32";
     case DType::I64: return "int64";
     case DType::F16: return "float16";
+    case DType::BF16: return "bfloat16";
     case DType::F32: return "float32";
     default: return "float64";
   }
 }
 
 constexpr bool is_float(DType dtype) { return dtype >= DType::F16; }
+constexpr bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 
 }  // namespace treadle

@@ -53,8 +53,9 @@ struct TensorInfo {
 
 struct KernelSource {
   std::string name;
-  std::string text;  ///< WGSL, or a listing of SPIR-V.
-  std::string code;  ///< As the driver takes it.
+  std::string text;       ///< WGSL, PTX, or a listing of SPIR-V.
+  std::string code;       ///< As the driver takes it.
+  std::string extension;  ///< "wgsl", "spv" or "ptx".
 };
 
 /// Ops that run as one.
@@ -66,15 +67,38 @@ struct GroupInfo {
 };
 
 struct Inspection {
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
   std::string graph;
   std::vector<GroupInfo> groups;
   std::vector<KernelSource> kernels;
 };
 
+/// Compiles an ONNX file with no device. `target` is "webgpu", for what every such device has, or an NVIDIA
+/// architecture such as "sm_90". `disable` is as in Options.
+TREADLE_API Inspection inspect(const std::filesystem::path& path, const std::string& target,
+                               const std::vector<std::string>& disable = {});
+
 struct KernelTime {
   std::string kernel;
   std::vector<std::string> ops;
   double microseconds;
+  std::int64_t bytes;  ///< Of the tensors that it reads and writes, each counted once.
+  std::int64_t flops;  ///< Of its matrix products.
+
+  double gigabytes_per_second() const { return static_cast<double>(bytes) / microseconds / 1e3; }
+  double teraflops() const { return static_cast<double>(flops) / microseconds / 1e6; }
+};
+
+struct TREADLE_API Profile {
+  /// Each launch alone, by the device's clock.
+  std::vector<KernelTime> launches;
+  /// All of them as a run replays them, with the inputs already on the device, by the host's clock.
+  double replay_microseconds = 0;
+
+  std::string table() const;
+  /// JSON for chrome://tracing and Perfetto.
+  std::string chrome_trace() const;
 };
 
 struct Statistics {
@@ -87,10 +111,13 @@ struct Statistics {
 };
 
 struct Options {
-  /// "vulkan" or "webgpu", or a device's id. If empty, TREADLE_DRIVER, and then the best device.
+  /// "cuda", "vulkan" or "webgpu", or a device's id. If empty, TREADLE_DRIVER, and then the best device.
   std::string driver{};
-  /// Features to do without: "f16", "int64", "subgroups", "matrices", "limits" or "fusion".
+  /// Features to do without: "f16", "int64", "subgroups", "matrices", "warpgroups", "async", "limits" or
+  /// "fusion".
   std::vector<std::string> disable{};
+  /// At the first run with each set of sizes, time several kernels for each group and keep the fastest.
+  bool tune = false;
 };
 
 /// A model that is compiled for one device. Calls from several threads take turns.
@@ -106,7 +133,7 @@ class TREADLE_API Model {
   /// Takes a tensor for each input, by name, and gives one for each output.
   Tensors run(const Tensors& inputs) const;
   /// Runs the model and gives the device's time for each launch.
-  std::vector<KernelTime> profile(const Tensors& inputs) const;
+  Profile profile(const Tensors& inputs) const;
   Inspection inspect() const;
   Statistics statistics() const;
 

@@ -9,13 +9,14 @@ from treadle._core import (
     InternalError,
     KernelTime,
     OutOfMemoryError,
+    Profile,
     Statistics,
     TensorInfo,
     UnsupportedError,
     devices,
 )
 from treadle._core import IndexError as IndexError
-from treadle._model import Model, load
+from treadle._model import Model, inspect, load
 
 # IndexError is left out, so that a star import does not hide the built-in.
 __all__ = [
@@ -28,9 +29,11 @@ __all__ = [
     "KernelTime",
     "Model",
     "OutOfMemoryError",
+    "Profile",
     "Statistics",
     "TensorInfo",
     "UnsupportedError",
     "devices",
+    "inspect",
     "load",
 ]

@@ -2,6 +2,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -20,10 +21,13 @@ class Model:
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
         """Takes an array for each input, by name, and gives one for each output."""
-        return self._compiled.run(self._arrays(inputs))
+        outputs = self._compiled.run(self._arrays(inputs))
+        return {
+            name: x.view(ml_dtypes.bfloat16) if x.dtype == np.uint16 else x for name, x in outputs.items()
+        }
 
-    def profile(self, inputs: Mapping[str, ArrayLike]) -> list[_core.KernelTime]:
-        """Runs the model and gives the device's time for each launch."""
+    def profile(self, inputs: Mapping[str, ArrayLike]) -> _core.Profile:
+        """Runs the model and gives the device's time for each launch. It prints as a table."""
         return self._compiled.profile(self._arrays(inputs))
 
     def inspect(self) -> _core.Inspection:
@@ -54,13 +58,30 @@ class Model:
             raise _core.InputError(f"input '{name}' is not an array of {wanted}: {error}") from error
         if array.dtype != wanted and array.dtype.newbyteorder() != wanted:
             raise _core.InputError(f"input '{name}' must be {wanted}, not {array.dtype}")
-        return np.require(array, wanted, ["C", "A"])
+        array = np.require(array, wanted, ["C", "A"])
+        return array.view(np.uint16) if wanted == ml_dtypes.bfloat16 else array
 
 
-def load(path: str | os.PathLike[str], driver: str | None = None, *, disable: Iterable[str] = ()) -> Model:
+def load(
+    path: str | os.PathLike[str],
+    driver: str | None = None,
+    *,
+    tune: bool = False,
+    disable: Iterable[str] = (),
+) -> Model:
     """Compiles an ONNX file.
 
-    `driver` is "vulkan", "webgpu" or a device's id; the default is TREADLE_DRIVER, then the best device.
-    `disable` names features to do without: "f16", "int64", "subgroups", "matrices", "limits" or "fusion".
+    `driver` is "cuda", "vulkan", "webgpu" or a device's id; the default is TREADLE_DRIVER, then the best.
+    With `tune`, the first run with each set of sizes times several kernels a group, and keeps the best.
+    `disable` names features of the device to do without, or "limits" or "fusion".
     """
-    return Model(_core.load(path, driver or "", [disable] if isinstance(disable, str) else list(disable)))
+    return Model(_core.load(path, driver or "", _names(disable), tune))
+
+
+def inspect(path: str | os.PathLike[str], target: str, *, disable: Iterable[str] = ()) -> _core.Inspection:
+    """Compiles an ONNX file with no device, for "webgpu" or an NVIDIA architecture such as "sm_90"."""
+    return _core.inspect(path, target, _names(disable))
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

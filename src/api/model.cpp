@@ -2,11 +2,11 @@
 #include <chrono>
 #include <treadle/treadle.hpp>
 
+#include "api/inspect.hpp"
 #include "api/signature.hpp"
 #include "base/log.hpp"
-#include "compile/compile.hpp"
-#include "emit/emit.hpp"
-#include "runtime/executable.hpp"
+#include "runtime/disk_cache.hpp"
+#include "runtime/tuner.hpp"
 
 namespace treadle {
 
@@ -20,23 +20,19 @@ struct Model::State {
         declared(importer->inputs()),
         device(runtime::open_device(options.driver)),
         capabilities(device.adapter.capabilities),
-        resources(device) {
-    for (const std::string& feature : options.disable) {
-      if (feature == "fusion") {
-        fuse = false;
-      } else {
-        capabilities.disable(feature);
-      }
-    }
-    general = build({});
+        plain(without(options.disable, capabilities)),
+        tuning_key(options.tune ? format("{} without {}", TREADLE_VERSION, join(options.disable)) : ""),
+        resources(device),
+        general(build({}, plain)) {
     for (const auto& input : declared)
       inputs.push_back(describe_tensor(input.name, input.dtype, input.shape));
     for (const auto& output : general->plan().outputs)
       outputs.push_back(describe_tensor(output.name, output.dtype, output.shape));
-    if (std::ranges::all_of(declared, is_static, &onnx::DeclaredInput::shape)) importer.reset();
+    if (!options.tune && std::ranges::all_of(declared, is_static, &onnx::DeclaredInput::shape))
+      importer.reset();
   }
 
-  std::unique_ptr<runtime::Executable> build(const Sizes& fixed) {
+  std::unique_ptr<runtime::Executable> build(const Sizes& fixed, const CompileOptions& options) {
     auto last = std::chrono::steady_clock::now();
     const auto timed = [&](std::string_view stage, auto result) {
       const auto start = std::exchange(last, std::chrono::steady_clock::now());
@@ -45,8 +41,28 @@ struct Model::State {
       return result;
     };
     const auto graph = timed("importing", importer.value().import(fixed));
-    plan::Plan plan = timed("planning", compile(*graph, capabilities, fuse));
+    plan::Plan plan = timed("planning", compile(*graph, capabilities, options));
     return timed("uploading", std::make_unique<runtime::Executable>(std::move(plan), resources));
+  }
+
+  std::unique_ptr<runtime::Executable> build_tuned(const Arguments& arguments) {
+    const auto entry = [&](const std::string& listing) {
+      return runtime::CacheEntry(device, "tuning", tuning_key + listing);
+    };
+    std::map<std::string, std::size_t> found;
+    CompileOptions options = plain;
+    options.tuned = [&](const std::string& listing) -> std::optional<std::size_t> {
+      if (found.contains(listing)) return found.at(listing);
+      const std::string cached = entry(listing).read();
+      return cached.empty() ? std::nullopt : std::optional(std::stoul(cached));
+    };
+    auto offered = build(arguments.sizes, options);
+    if (std::ranges::all_of(offered->plan().steps,
+                            [](const plan::Step& step) { return step.variants.size() == 1; }))
+      return offered;
+    found = runtime::tune(*offered, *device.device, arguments.tensors);
+    for (const auto& [listing, candidate] : found) entry(listing).write(std::to_string(candidate));
+    return build(arguments.sizes, options);
   }
 
   /// Calls `method` of the executable that serves `given`.
@@ -54,11 +70,12 @@ struct Model::State {
   auto call(const Tensors& given, Method method) {
     const Arguments arguments = match_inputs(declared, given);
     const std::scoped_lock lock(mutex);
-    if (general->accepts(arguments.sizes))
+    if (tuning_key.empty() && general->accepts(arguments.sizes))
       return std::invoke(method, *general, arguments.tensors, arguments.sizes);
     auto found = std::ranges::find(special, arguments.sizes, &Special::first);
     if (found == special.end())
-      found = special.emplace(special.begin(), arguments.sizes, build(arguments.sizes));
+      found = special.emplace(special.begin(), arguments.sizes,
+                              tuning_key.empty() ? build(arguments.sizes, plain) : build_tuned(arguments));
     special.splice(special.begin(), special, found);
     if (special.size() > kMaxSpecialPlans) special.pop_back();
     return std::invoke(method, *found->second, arguments.tensors, Sizes());
@@ -70,7 +87,8 @@ struct Model::State {
   std::vector<onnx::DeclaredInput> declared;
   runtime::OpenDevice& device;
   kernel::Capabilities capabilities;
-  bool fuse = true;
+  CompileOptions plain;
+  std::string tuning_key;  // Empty unless each set of sizes is to be tuned.
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   std::mutex mutex;
@@ -91,26 +109,11 @@ const DeviceInfo& Model::device() const { return state_->device.adapter.info; }
 
 Tensors Model::run(const Tensors& inputs) const { return state_->call(inputs, &runtime::Executable::run); }
 
-std::vector<KernelTime> Model::profile(const Tensors& inputs) const {
+Profile Model::profile(const Tensors& inputs) const {
   return state_->call(inputs, &runtime::Executable::profile);
 }
 
-Inspection Model::inspect() const {
-  const plan::Plan& plan = state_->general->plan();
-  Inspection inspection{plan.listing, {}, {}};
-  for (const plan::Step& step : plan.steps) {
-    GroupInfo& group = inspection.groups.emplace_back(GroupInfo{step.sources, step.listing, {}});
-    for (const plan::Variant& variant : step.variants) {
-      auto& kernels = group.variants.emplace_back();
-      for (const plan::Launch& launch : variant.launches) kernels.push_back(launch.kernel);
-    }
-  }
-  for (const plan::Kernel& kernel : plan.kernels) {
-    inspection.kernels.push_back(
-        {kernel.name, emit::readable(kernel.code, state_->capabilities), kernel.code});
-  }
-  return inspection;
-}
+Inspection Model::inspect() const { return treadle::inspect(state_->general->plan(), state_->capabilities); }
 
 Statistics Model::statistics() const {
   const std::scoped_lock lock(state_->mutex);

@@ -31,6 +31,12 @@ void write(std::byte* target, T value) {
 uint64_t half_bits(double value) { return std::bit_cast<std::uint16_t>(static_cast<_Float16>(value)); }
 double half_value(int64_t bits) { return std::bit_cast<_Float16>(static_cast<std::uint16_t>(bits)); }
 
+double bfloat_value(int64_t bits) { return std::bit_cast<float>(static_cast<std::uint32_t>(bits) << 16); }
+uint64_t bfloat_bits(double value) {
+  const auto word = std::bit_cast<std::uint32_t>(static_cast<float>(value));
+  return std::isnan(value) ? 0x7fc0 : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+}
+
 Scalar evaluate_float(Fn fn, DType result, double x, double y, double z) {
   const auto number = [&](double value) { return Scalar::of_float(result, value); };
   const auto truth = [](bool value) { return Scalar::of_int(DType::Bool, value ? 1 : 0); };
@@ -59,6 +65,9 @@ Scalar evaluate_float(Fn fn, DType result, double x, double y, double z) {
     case Fn::Narrow: return number(x);
     case Fn::PackHalves:
       return Scalar::of_int(result, static_cast<int64_t>(half_bits(x) | half_bits(y) << 16));
+    case Fn::PackBfloats:
+      return Scalar::of_int(result, static_cast<int64_t>(bfloat_bits(x) | bfloat_bits(y) << 16));
+    case Fn::RoundBfloat: return number(Scalar::of_float(DType::BF16, x).as_float());
     case Fn::RoundHalf: return number(static_cast<_Float16>(x));
     case Fn::Exp: return number(std::exp(x));
     case Fn::Log: return number(std::log(x));
@@ -102,6 +111,8 @@ Scalar evaluate_int(Fn fn, DType result, int64_t x, int64_t y) {
     case Fn::LowWord: return number(x);
     case Fn::HighWord: return number(x >> 32);
     case Fn::PackWords: return number(ux | uy << 32);
+    case Fn::LowBfloat: return Scalar::of_float(result, bfloat_value(x));
+    case Fn::HighBfloat: return Scalar::of_float(result, bfloat_value(x >> 16));
     case Fn::LowHalf: return Scalar::of_float(result, half_value(x));
     case Fn::HighHalf: return Scalar::of_float(result, half_value(x >> 16));
     default: fail<UnsupportedError>("{} does not take integers", name_of(fn));
@@ -117,6 +128,7 @@ Scalar Scalar::of_float(DType dtype, double value) {
     return of_int(dtype, fits ? static_cast<int64_t>(value) : std::numeric_limits<int64_t>::min());
   }
   if (dtype == DType::F16) value = static_cast<_Float16>(value);
+  if (dtype == DType::BF16) value = bfloat_value(static_cast<int64_t>(bfloat_bits(value)));
   if (dtype == DType::F32) value = static_cast<float>(value);
   Scalar scalar;
   scalar.dtype_ = dtype;
@@ -143,6 +155,7 @@ Scalar Scalar::load(DType dtype, const std::byte* source) {
     case DType::Bool: return of_int(dtype, read<std::uint8_t>(source));
     case DType::I64: return of_int(dtype, read<int64_t>(source));
     case DType::F16: return of_float(dtype, read<_Float16>(source));
+    case DType::BF16: return of_float(dtype, bfloat_value(read<std::uint16_t>(source)));
     case DType::F32: return of_float(dtype, read<float>(source));
     case DType::F64: return of_float(dtype, read<double>(source));
     default: return of_int(dtype, read<std::int32_t>(source));
@@ -169,6 +182,7 @@ void Scalar::store(std::byte* target) const {
     case DType::I64:
     case DType::F64: write(target, bits_); break;
     case DType::F16: write(target, static_cast<_Float16>(as_float())); break;
+    case DType::BF16: write(target, static_cast<std::uint16_t>(bfloat_bits(as_float()))); break;
     default: write(target, word());
   }
 }
@@ -192,12 +206,14 @@ std::string to_string(const Scalar& value) {
 
 std::string_view name_of(Fn fn) {
   static constexpr auto kNames = std::to_array<std::string_view>({
-      "add",   "sub",     "mul",         "div",      "neg",        "abs",        "floor",    "ceil",
-      "round", "sqrt",    "exp2",        "fma",      "fast_min",   "fast_max",   "eq",       "lt",
-      "le",    "and",     "or",          "xor",      "not",        "shl",        "shr",      "select",
-      "cast",  "bitcast", "pack_halves", "low_half", "high_half",  "pack_words", "low_word", "high_word",
-      "rem",   "min",     "max",         "is_nan",   "exp",        "log",        "log1p",    "tanh",
-      "erf",   "sin",     "cos",         "pow",      "round_half", "narrow",
+      "add",       "sub",          "mul",        "div",         "neg",        "abs",         "floor",
+      "ceil",      "round",        "sqrt",       "exp2",        "fma",        "fast_min",    "fast_max",
+      "eq",        "lt",           "le",         "and",         "or",         "xor",         "not",
+      "shl",       "shr",          "select",     "cast",        "bitcast",    "pack_halves", "low_half",
+      "high_half", "pack_bfloats", "low_bfloat", "high_bfloat", "pack_words", "low_word",    "high_word",
+      "rem",       "min",          "max",        "is_nan",      "exp",        "log",         "log1p",
+      "tanh",      "erf",          "sin",        "cos",         "pow",        "round_half",  "round_bfloat",
+      "narrow",
   });
   static_assert(kNames.size() == static_cast<std::size_t>(Fn::Narrow) + 1);
   return kNames[static_cast<std::size_t>(fn)];

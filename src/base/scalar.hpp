@@ -69,6 +69,9 @@ enum class Fn : std::uint8_t {
   PackHalves,  // Two F32 to the U32 that holds them as F16.
   LowHalf,
   HighHalf,
+  PackBfloats,  // The same for BF16. Not every target has these.
+  LowBfloat,
+  HighBfloat,
   PackWords,  // Two U32 to an I64.
   LowWord,
   HighWord,
@@ -86,10 +89,23 @@ enum class Fn : std::uint8_t {
   Cos,
   Pow,
   RoundHalf,  // An F32 to the nearest value that an F16 holds.
-  Narrow,     // A cast to a narrower float that may keep its precision until it is stored.
+  RoundBfloat,
+  Narrow,  // A cast to a narrower float that may keep its precision until it is stored.
 };
 
 std::string_view name_of(Fn fn);
+
+/// The functions that move one of the two 16-bit floats in and out of words.
+struct HalfFns {
+  Fn pack;
+  Fn low;
+  Fn high;
+  Fn round;
+};
+constexpr HalfFns half_fns(DType dtype) {
+  return dtype == DType::F16 ? HalfFns{Fn::PackHalves, Fn::LowHalf, Fn::HighHalf, Fn::RoundHalf}
+                             : HalfFns{Fn::PackBfloats, Fn::LowBfloat, Fn::HighBfloat, Fn::RoundBfloat};
+}
 
 /// Applies `fn` on the host, to fold constants.
 Scalar evaluate(Fn fn, DType result, std::span<const Scalar> arguments);

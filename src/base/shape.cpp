@@ -40,6 +40,17 @@ Coordinates unflatten(Sym position, std::span<const Sym> shape) {
   return at;
 }
 
+std::optional<Sym> stride_along(const Sym& position, const Sym& axis) {
+  Sym stride = 0;
+  for (Term term : position.terms()) {
+    if (std::erase_if(term.factors, [&](const AtomPtr& atom) { return Sym(atom) == axis; }) == 1)
+      stride = stride + Sym(0, {term});
+  }
+  const bool only_sizes = std::ranges::all_of(
+      stride.terms(), [](const Term& term) { return std::ranges::none_of(term.factors, &Atom::has_index); });
+  return only_sizes && !depends_on(position - stride * axis, axis) ? std::optional(stride) : std::nullopt;
+}
+
 bool has_unit_stride(const Sym& position, const Sym& axis) {
   const Atom* variable = axis.atom();
   if (variable == nullptr) return false;
@@ -53,6 +64,11 @@ bool has_unit_stride(const Sym& position, const Sym& axis) {
   return at(1) - at(0) == 1;
 }
 
+bool is_unwieldy(const Coordinates& at) {
+  constexpr int kMostAtoms = 100;
+  return std::ranges::any_of(at, [](const Sym& index) { return complexity(index) > kMostAtoms; });
+}
+
 Coordinates substitute(const Coordinates& expressions, std::span<const Sym> values) {
   Coordinates result;
   for (const Sym& expression : expressions) result.push_back(substitute(expression, values));
@@ -63,7 +79,14 @@ int64_t evaluate(const Sym& value, const Sizes& sizes) {
   return substitute(value, [&](const Atom& atom) { return Sym(sizes.at(atom.name)); }).constant();
 }
 
+std::vector<int64_t> evaluate(const std::vector<Sym>& values, const Sizes& sizes) {
+  std::vector<int64_t> numbers;
+  for (const Sym& value : values) numbers.push_back(evaluate(value, sizes));
+  return numbers;
+}
+
 int64_t estimate(const Sym& value, int64_t typical) {
+  if (value.is_constant()) return value.constant();
   return substitute(value, [&](const Atom&) { return Sym(typical); }).constant();
 }
 

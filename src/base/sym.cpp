@@ -178,6 +178,14 @@ bool depends_on(const Sym& value, const Sym& variable) {
   });
 }
 
+int complexity(const Sym& value) {
+  int64_t count = 0;
+  for (const Term& term : value.terms()) {
+    for (const AtomPtr& atom : term.factors) count += atom->complexity;
+  }
+  return static_cast<int>(std::min<int64_t>(count, 1 << 24));
+}
+
 std::string to_string(const Sym& value) {
   std::string text;
   const auto append = [&](int64_t coefficient, const std::string& product) {

@@ -68,6 +68,7 @@ struct Atom {
   Sym right{};
   Interval interval{};
   bool has_index = false;
+  int complexity = 1;
 };
 
 AtomPtr make_atom(Atom atom);
@@ -91,8 +92,13 @@ Sym recombine(const Sym& value);
 Sym substitute(const Sym& value, const std::function<std::optional<Sym>(const Atom&)>& replacement);
 /// Replaces the Index whose id is i by `values[i]`.
 Sym substitute(const Sym& value, std::span<const Sym> values);
+/// The value of an expression of indices alone, where the Index whose id is i is `indices[i]`.
+int64_t evaluate_at(const Sym& value, std::span<const int64_t> indices);
 /// Whether the variable, a Size or an Index, occurs in `value`.
 bool depends_on(const Sym& value, const Sym& variable);
+
+/// How many atoms it has, written out in full.
+int complexity(const Sym& value);
 
 Interval interval_of(const Sym& value);
 /// True only where it holds for all values of the variables. False means "not known".

@@ -124,6 +124,7 @@ bool nonnegative(const Sym& value, int splits) {
 AtomPtr make_atom(Atom atom) {
   atom.interval = interval_of_atom(atom);
   atom.has_index = atom.kind == Kind::Index || has_index(atom.left) || has_index(atom.right);
+  if (atom.kind > Kind::Index) atom.complexity += complexity(atom.left) + complexity(atom.right);
   return std::make_shared<const Atom>(std::move(atom));
 }
 

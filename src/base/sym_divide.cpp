@@ -129,6 +129,23 @@ Sym operator/(const Sym& a, const Sym& b) {
 
 Sym operator%(const Sym& a, const Sym& b) { return divide(a, b).remainder; }
 
+int64_t evaluate_at(const Sym& value, std::span<const int64_t> indices) {
+  const auto of_atom = [&](const Atom& atom) {
+    if (atom.kind == Kind::Index) return indices[atom.id];
+    const int64_t left = evaluate_at(atom.left, indices);
+    const int64_t right = evaluate_at(atom.right, indices);
+    if (atom.kind >= Kind::Min) return atom.kind == Kind::Min ? std::min(left, right) : std::max(left, right);
+    return atom.kind == Kind::Div ? floor_div(left, right) : left - floor_div(left, right) * right;
+  };
+  int64_t sum = value.constant();
+  for (const Term& term : value.terms()) {
+    int64_t product = term.coefficient;
+    for (const AtomPtr& factor : term.factors) product *= of_atom(*factor);
+    sum += product;
+  }
+  return sum;
+}
+
 Sym ceil_div(const Sym& a, const Sym& b) { return (a + b - 1) / b; }
 
 Sym recombine(const Sym& value) {

@@ -18,7 +18,7 @@ std::string format(fmt::format_string<const Args&...> pattern, const Args&... ar
 }
 
 template <class Range, class Show>
-std::string join(const Range& items, std::string_view separator, Show show) {
+std::string join(const Range& items, std::string_view separator, const Show& show) {
   std::string text;
   std::string_view gap;
   for (const auto& item : items) {

@@ -12,17 +12,20 @@
 #include "kernel/passes/passes.hpp"
 #include "schedule/evaluator.hpp"
 #include "schedule/schedule.hpp"
+#include "schedule/work.hpp"
 
 namespace treadle {
 namespace {
 
 using graph::Value;
 using kernel::Capabilities;
+using schedule::Choices;
 using schedule::Group;
 
 /// The code for all groups of one structure. Its bindings name a group's operands, not the plan's buffers.
 struct Template {
   const Group* group;
+  std::string listing;
   std::vector<plan::Variant> variants{};
   std::vector<plan::Kernel> kernels{};
   Sym scratch_bytes = 0;
@@ -35,19 +38,49 @@ void add_launch(Template& code, const kernel::Kernel& lowered, const Capabilitie
     if (buffer.access == kernel::Access::Shared) continue;
 
     launch.bindings.push_back({buffer.operand, buffer.offset, buffer.bytes});
+    launch.traffic =
+        launch.traffic +
+        (buffer.operand < code.group->result_operand()
+             ? min(buffer.bytes, schedule::bytes_read(*code.group, code.group->operands[buffer.operand]))
+             : buffer.bytes);
     if (buffer.operand != code.group->scratch_operand()) continue;
     code.scratch_bytes = max(code.scratch_bytes, buffer.offset + buffer.bytes);
+  }
+  for (const kernel::TensorMap& map : lowered.maps) {
+    const auto binding =
+        std::ranges::find(launch.bindings, lowered.buffers[map.buffer].operand, &plan::Binding::buffer);
+    launch.maps.push_back({static_cast<int>(binding - launch.bindings.begin()), map.offset, map.extents,
+                           map.strides, map.lines});
   }
   if (logging(Log::Source)) log(Log::Source, "{}", emit::readable(kernel.code, capabilities));
   code.kernels.push_back(std::move(kernel));
   code.variants.back().launches.push_back(std::move(launch));
 }
 
-void generate(Template& code, const Capabilities& capabilities) {
-  for (schedule::Variant& variant : schedule::schedule(*code.group, capabilities)) {
-    code.variants.push_back({variant.guards, {}});
-    for (kernel::Kernel& kernel : variant.kernels)
+/// The candidates that get a variant.
+std::vector<Choices::Guarded> wanted(const Choices& choices, const std::string& listing,
+                                     const CompileOptions& options) {
+  std::vector<Choices::Guarded> chosen;
+  for (const Choices::Guarded& choice : choices.defaults) {
+    if (std::ranges::any_of(choice.guards, [](const Sym& guard) { return proves_less(guard, 0); })) continue;
+    chosen.push_back(choice);
+    if (std::ranges::all_of(choice.guards, proves_nonnegative)) break;
+  }
+  if (!options.tuned) return chosen;
+  for (std::size_t i = 0; i < choices.candidates.size() && chosen.size() < kTunedCandidates; ++i) {
+    if (i != chosen[0].candidate) chosen.push_back({i, {}});
+  }
+  const auto known = options.tuned(listing);
+  return known && *known < chosen.size() ? std::vector{chosen[*known]} : chosen;
+}
+
+void generate(Template& code, const Capabilities& capabilities, const CompileOptions& options) {
+  const Choices choices = schedule::schedule(*code.group, capabilities);
+  for (const Choices::Guarded& choice : wanted(choices, code.listing, options)) {
+    code.variants.push_back({choice.guards, {}});
+    for (kernel::Kernel& kernel : choices.candidates[choice.candidate]())
       add_launch(code, kernel::lower(std::move(kernel), capabilities), capabilities);
+    code.variants.back().launches[0].flops = schedule::flops(*code.group);
   }
 }
 
@@ -70,7 +103,7 @@ class Planner {
     for (const graph::Port& input : graph.inputs) plan_.inputs.push_back(port(input));
   }
 
-  void add_step(const Group& group, const Template& code, std::string listing) {
+  void add_step(const Group& group, const Template& code) {
     std::vector<int> operands;
     for (const Value operand : group.operands) operands.push_back(buffer_of(operand));
     operands.push_back(buffer_of(group.result));
@@ -79,8 +112,12 @@ class Planner {
     operands.push_back(code.scratch_bytes == 0 ? -1 : pool_.acquire(code.scratch_bytes));
 
     const auto computes = [](Value node) { return !node->inputs.empty() && node->kind != graph::Kind::View; };
-    plan::Step step{code.variants, sources_of(group, computes), sources_of(group, schedule::is_fallible),
-                    std::move(listing)};
+    plan::Step step{code.variants,
+                    sources_of(group, computes),
+                    sources_of(group, schedule::is_fallible),
+                    code.listing,
+                    {operands[group.result_operand()], 0, group.result->bytes()},
+                    group.result->dtype};
     if (step.sources.empty()) step.sources = {group.result->source};
     for (plan::Variant& variant : step.variants) {
       for (plan::Launch& launch : variant.launches) {
@@ -94,8 +131,7 @@ class Planner {
 
     if (operands.back() >= 0) pool_.release(operands.back());
     for (const Value operand : group.operands) {
-      if (--readers_[operand] == 0 && operand->kind != graph::Kind::Constant)
-        pool_.release(buffers_[operand]);
+      if (--readers_[operand] == 0 && operand->kind > graph::Kind::Constant) pool_.release(buffers_[operand]);
     }
   }
 
@@ -140,13 +176,13 @@ class Planner {
 
 }  // namespace
 
-plan::Plan compile(graph::Graph& graph, const Capabilities& capabilities, bool fuse) {
+plan::Plan compile(graph::Graph& graph, const Capabilities& capabilities, const CompileOptions& options) {
   graph::optimize(graph, [&](DType dtype, int64_t key_width, int64_t value_width) {
-    return fuse && schedule::attention_fits(capabilities, dtype, key_width, value_width);
+    return options.fuse && schedule::attention_fits(capabilities, dtype, key_width, value_width);
   });
   if (logging(Log::Ir)) log(Log::Ir, "graph\n{}", to_string(graph));
   for (const graph::Port& output : graph.outputs) check_storable(output.value, capabilities);
-  const std::vector<Group> groups = schedule::fuse(graph, capabilities, fuse);
+  const std::vector<Group> groups = schedule::fuse(graph, capabilities, options.fuse);
   for (const Group& group : groups) {
     for (const Value operand : group.operands) check_storable(operand, capabilities);
   }
@@ -157,13 +193,14 @@ plan::Plan compile(graph::Graph& graph, const Capabilities& capabilities, bool f
   std::vector<Template> templates;
   for (const Group& group : groups) {
     listings.push_back(to_string(group));
-    if (numbers.emplace(listings.back(), templates.size()).second) templates.push_back({&group});
+    if (numbers.emplace(listings.back(), templates.size()).second)
+      templates.push_back({&group, listings.back()});
   }
-  parallel_for(templates.size(), [&](std::size_t i) { generate(templates[i], capabilities); });
+  parallel_for(templates.size(), [&](std::size_t i) { generate(templates[i], capabilities, options); });
 
   Planner planner(graph, groups);
   for (std::size_t i = 0; i < groups.size(); ++i)
-    planner.add_step(groups[i], templates[numbers[listings[i]]], listings[i]);
+    planner.add_step(groups[i], templates[numbers[listings[i]]]);
   return planner.finish();
 }
 

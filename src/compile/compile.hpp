@@ -6,7 +6,18 @@
 
 namespace treadle {
 
-/// Optimises `graph` in place and plans it for a device. With `fuse` off, each op gets kernels of its own.
-plan::Plan compile(graph::Graph& graph, const kernel::Capabilities& capabilities, bool fuse);
+struct CompileOptions {
+  /// Without this, each op gets kernels of its own.
+  bool fuse = true;
+  /// For fixed sizes: which of a group's candidates to use, given its listing. Candidate 0 is the default.
+  /// Where this has no answer, the step gets a variant for each of the first `kTunedCandidates`.
+  std::function<std::optional<std::size_t>(const std::string&)> tuned{};
+};
+
+constexpr std::size_t kTunedCandidates = 16;
+
+/// Optimises `graph` in place and plans it for a device.
+plan::Plan compile(graph::Graph& graph, const kernel::Capabilities& capabilities,
+                   const CompileOptions& options);
 
 }  // namespace treadle

@@ -4,10 +4,14 @@
 #include <chrono>
 #include <thread>
 
+#include "base/parallel.hpp"
+
 namespace treadle::drivers {
 namespace {
 
 constexpr int64_t kStagingLimit = int64_t{32} << 20;
+constexpr int64_t kPieceBytes = int64_t{512} << 10;
+constexpr int64_t kCopyThreads = 6;
 
 /// Cuts transfers into batches that each fit the staging limit. There is always at least one.
 std::vector<std::vector<Transfer>> in_batches(Transfers transfers) {
@@ -48,6 +52,38 @@ int64_t Device::staged(Transfers transfers) {
   int64_t total = 0;
   for (const Transfer& transfer : transfers) total += staged(transfer);
   return total;
+}
+
+std::vector<Device::Piece> Device::pieces_of(Transfers transfers) {
+  std::vector<Piece> pieces;
+  int64_t start = 0;
+  for (const Transfer& whole : transfers) {
+    for (int64_t at = 0; at < std::ssize(whole.host); at += kPieceBytes) {
+      pieces.push_back(
+          {{whole.buffer, whole.host.subspan(at, std::min(kPieceBytes, std::ssize(whole.host) - at)),
+            whole.offset + at},
+           start + at});
+    }
+    start += staged(whole);
+  }
+  return pieces;
+}
+
+void Device::for_each_piece(const std::vector<Piece>& pieces, const std::function<void(const Piece&)>& body) {
+  const int64_t threads =
+      pieces.empty() ? 1 : std::min<int64_t>(1 + pieces.back().staged_at / kPieceBytes, kCopyThreads);
+  parallel_for(pieces.size(), [&](std::size_t i) { body(pieces[i]); }, threads);
+}
+
+void Device::copy_to_staging(Transfers uploads, std::byte* staging) {
+  for_each_piece(pieces_of(uploads),
+                 [&](const Piece& piece) { std::ranges::copy(piece.host, staging + piece.staged_at); });
+}
+
+void Device::copy_from_staging(Transfers downloads, const std::byte* staging) {
+  for_each_piece(pieces_of(downloads), [&](const Piece& piece) {
+    std::copy_n(staging + piece.staged_at, piece.host.size(), piece.host.data());
+  });
 }
 
 int64_t usable_binding_bytes(std::uint64_t limit) {

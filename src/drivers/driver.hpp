@@ -35,6 +35,7 @@ struct Dispatch {
   std::vector<Binding> bindings;
   std::array<std::uint32_t, 2> grid;
   std::vector<std::uint32_t> parameters;
+  std::vector<plan::TensorMap<int64_t>> maps{};
 };
 
 /// Host bytes and where they lie in a buffer. `offset` is a multiple of 4, and an upload may
@@ -69,6 +70,16 @@ class Device {
   static int64_t staged(const Transfer& transfer) { return round_up(std::ssize(transfer.host), 256); }
   static int64_t staged(Transfers transfers);
 
+  /// A part of a transfer, and its place in a staging buffer that holds the transfers in order.
+  struct Piece : Transfer {
+    int64_t staged_at;
+  };
+  static std::vector<Piece> pieces_of(Transfers transfers);
+  /// On several threads if there is much to copy, since one cannot keep up with the bus.
+  static void for_each_piece(const std::vector<Piece>& pieces, const std::function<void(const Piece&)>& body);
+  static void copy_to_staging(Transfers uploads, std::byte* staging);
+  static void copy_from_staging(Transfers downloads, const std::byte* staging);
+
   /// As `run`, for transfers that are not empty and are bounded in total. One call runs at a time.
   virtual void submit(Transfers uploads, Recording* recording, Transfers downloads) = 0;
   virtual std::vector<double> submit_timed(std::span<const Dispatch> dispatches) = 0;
@@ -87,6 +98,7 @@ struct Adapter {
 };
 
 /// Each gives its adapters, the best first, or throws a DeviceError that says why it has none.
+std::vector<Adapter> cuda_adapters();
 std::vector<Adapter> vulkan_adapters();
 std::vector<Adapter> webgpu_adapters();
 

@@ -6,9 +6,14 @@ using namespace kernel;
 
 plan::Kernel package(const Kernel& kernel, const Capabilities& capabilities) {
   plan::Kernel result{kernel.name,
-                      capabilities.target == Target::Wgsl ? wgsl(kernel) : spirv(kernel, capabilities),
+                      capabilities.target == Target::Wgsl
+                          ? wgsl(kernel)
+                          : (capabilities.target == Target::Spirv ? spirv : ptx)(kernel, capabilities),
                       {},
                       static_cast<int>(kernel.parameters.size())};
+  result.starts_early = starts_early(capabilities);
+  result.threads = kernel.threads;
+  result.shared_bytes = shared_offsets(kernel).back();
   kernel.walk(kernel.body,
               [&](Id id) { result.uses_matrices = result.uses_matrices || kernel[id].op == Op::MatrixFma; });
   for (const Buffer& buffer : kernel.buffers) {

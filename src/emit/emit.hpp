@@ -12,6 +12,11 @@ std::string wgsl(const kernel::Kernel& kernel);
 /// The bytes of a SPIR-V 1.5 module for Vulkan.
 std::string spirv(const kernel::Kernel& kernel, const kernel::Capabilities& capabilities);
 
+/// The entry point takes a pointer for each buffer, then the parameters, then the tensor maps.
+std::string ptx(const kernel::Kernel& kernel, const kernel::Capabilities& capabilities);
+
+inline bool starts_early(const kernel::Capabilities& capabilities) { return capabilities.architecture >= 90; }
+
 /// The code for the device's target, with what a driver needs to know of it.
 plan::Kernel package(const kernel::Kernel& kernel, const kernel::Capabilities& capabilities);
 

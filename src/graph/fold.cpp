@@ -42,25 +42,19 @@ bool is_known(Value x, Kind stored_as) {
 void view_runs(const Operation& view, const RunVisitor& visit) {
   const Sym position = flatten(view.index, view.inputs[0]->shape);
   const std::vector<int64_t> shape = constants_of(view.shape);
-  std::vector<int64_t> strides(shape.size());
-  bool affine = view.conditions.empty();
-  for (const Term& term : position.terms()) {
-    affine = affine && term.factors.size() == 1 && term.factors[0]->kind == Atom::Kind::Index;
-    if (affine) strides[term.factors[0]->id] = term.coefficient;
-  }
-  const int64_t run = affine && !shape.empty() ? shape.back() : 1;
+  const Sym last = shape.empty() ? 0 : axes_of(view.shape).back();
+  const auto stride = stride_along(position, last);
+  const bool whole_rows = last != 0 && stride && std::ranges::none_of(view.conditions, [&](const Sym& c) {
+                            return depends_on(c, last);
+                          });
+  const int64_t run = whole_rows ? shape.back() : 1;
+  std::vector<int64_t> at(shape.size());
   for (int64_t target = 0, count = count_of(view); target < count; target += run) {
-    if (affine) {
-      int64_t source = position.constant();
-      for (int64_t axis = std::ssize(shape) - 1, rest = target; axis >= 0; rest /= shape[axis--]) {
-        source += rest % shape[axis] * strides[axis];
-      }
-      visit({target, 0, source, run, run > 1 ? strides.back() : 1});
-      continue;
-    }
-    const Coordinates at = unflatten(target, view.shape);
-    const bool inside = std::ranges::all_of(substitute(view.conditions, at), proves_nonnegative);
-    visit(inside ? Run{target, 0, substitute(position, at).constant()} : Run{target, -1, 0});
+    const bool inside =
+        std::ranges::all_of(view.conditions, [&](const Sym& c) { return evaluate_at(c, at) >= 0; });
+    visit({target, inside ? 0 : -1, evaluate_at(position, at), run, whole_rows ? stride->constant() : 1});
+    for (auto axis = std::ssize(shape) - (whole_rows ? 2 : 1); axis >= 0 && ++at[axis] == shape[axis]; --axis)
+      at[axis] = 0;
   }
 }
 
@@ -111,7 +105,8 @@ Bytes move_bytes(const Operation& operation) {
   std::ranges::transform(inputs, inputs.begin(), materialize);
   for_each_run(operation, [&](const Run& run) {
     std::byte* to = result.data() + run.target * size;
-    if (run.input < 0) return operation.fill.store(to);
+    for (int64_t i = 0; run.input < 0 && i < run.count; ++i) operation.fill.store(to + i * size);
+    if (run.input < 0) return;
     const std::byte* from = inputs[run.input]->data.data() + run.source * size;
     if (run.stride == 1) return void(std::memcpy(to, from, run.count * size));
     (size == 1   ? copy_strided<1>

@@ -86,8 +86,8 @@ struct Node : Operation {
   /// Whether it needs a schedule of its own, and cannot be computed element by element.
   bool is_anchor() const { return kind >= Kind::Reduce; }
   bool is_map(Fn which) const { return kind == Kind::Map && fn == which; }
-  /// A cast from F16 to F32, which costs nothing, since kernels compute in F32.
-  bool widens() const { return is_map(Fn::Cast) && inputs[0]->dtype == DType::F16 && dtype == DType::F32; }
+  /// A cast from a 16-bit float to F32, which costs nothing, since kernels compute in F32.
+  bool widens() const { return is_map(Fn::Cast) && is_half(inputs[0]->dtype) && dtype == DType::F32; }
 };
 
 struct Port {

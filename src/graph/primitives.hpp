@@ -30,6 +30,8 @@ Value broadcast(Value x, const Shape& shape);
 Value unbroadcast(Value x);
 /// `count` elements along `axis`.
 Value slice(Value x, int axis, const Sym& start, const Sym& count, int64_t step = 1);
+/// Whether `node` is a view that moves nothing, and only replaces some elements by its fill.
+bool is_mask(Value node);
 /// Where a view's element lies in its input, in row-major order.
 Sym position_in_source(const Node& view);
 

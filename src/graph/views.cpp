@@ -16,12 +16,13 @@ Value view(Value x, Shape shape, Coordinates index, ViewOptions options) {
   if (conditions.empty() && shape == x->shape && index == axes_of(shape)) return x;
 
   if (x->kind == Kind::View && (conditions.empty() || x->conditions.empty() || x->fill == options.fill)) {
-    if (!x->conditions.empty()) options.fill = x->fill;
-    for (const Sym& condition : x->conditions) conditions.push_back(substitute(condition, index));
-    if (options.inverse) {
-      options.inverse = x->inverse ? std::optional(substitute(*options.inverse, *x->inverse)) : std::nullopt;
+    ViewOptions both{conditions, x->conditions.empty() ? options.fill : x->fill};
+    for (const Sym& condition : x->conditions) both.conditions.push_back(substitute(condition, index));
+    if (options.inverse && x->inverse) both.inverse = substitute(*options.inverse, *x->inverse);
+    Coordinates composed = substitute(x->index, index);
+    if (!is_unwieldy(composed) && !is_unwieldy(both.inverse.value_or(Coordinates()))) {
+      return view(x->inputs[0], std::move(shape), std::move(composed), std::move(both));
     }
-    return view(x->inputs[0], std::move(shape), substitute(x->index, index), std::move(options));
   }
   return graph.add({.kind = Kind::View,
                     .dtype = x->dtype,
@@ -99,6 +100,11 @@ Value slice(Value x, int axis, const Sym& start, const Sym& count, int64_t step)
   Coordinates index = axes_of(shape);
   index[axis] = start + index[axis] * step;
   return view(x, shape, index);
+}
+
+bool is_mask(Value node) {
+  return node->kind == Kind::View && node->shape == node->inputs[0]->shape &&
+         node->index == axes_of(node->shape);
 }
 
 Sym position_in_source(const Node& view) { return flatten(view.index, view.inputs[0]->shape); }

@@ -28,7 +28,7 @@ Builder::Builder(std::string name, int threads, const Sym& groups)
     : kernel_{std::move(name), threads, {groups, 1}} {}
 
 Builder::Builder(const Kernel& like)
-    : kernel_{like.name, like.threads, like.grid, like.buffers, like.parameters} {}
+    : kernel_{like.name, like.threads, like.grid, like.buffers, like.parameters, like.maps, like.resident} {}
 
 Kernel Builder::finish() {
   kernel_.body = std::move(scopes_.front().block);

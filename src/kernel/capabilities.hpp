@@ -5,7 +5,7 @@
 
 namespace treadle::kernel {
 
-enum class Target : std::uint8_t { Wgsl, Spirv };
+enum class Target : std::uint8_t { Wgsl, Spirv, Ptx };
 
 /// All that the compiler knows of a device. The defaults are what every WebGPU device offers.
 struct Capabilities {
@@ -15,8 +15,15 @@ struct Capabilities {
   bool rounds_halves = false;        ///< PackHalves rounds to nearest; some devices truncate.
   bool float_controls = false;       ///< A kernel can ask that NaN and infinity be kept.
   bool vulkan_memory_model = false;  ///< Kernels use it. Cooperative matrices need it.
-  int subgroup = 0;  ///< A subgroup has at least this many threads; 0 if there are no shuffles.
-  int matrix = 0;    ///< The edge of an F16 cooperative matrix, which takes exactly `subgroup` threads.
+  int subgroup = 0;      ///< A subgroup has at least this many threads; 0 if there are no shuffles.
+  int matrix = 0;        ///< The edge of an F16 cooperative matrix, which takes exactly `subgroup` threads.
+  int architecture = 0;  ///< Of PTX: 75, 80 or 90.
+  bool bf16 = false;     ///< Packs and multiplies BF16.
+  bool async_copies = false;
+  bool warpgroups = false;  ///< Has GroupFma and TensorCopy.
+  int cores =
+      128;  ///< Multiprocessors, each of which runs whole workgroups. A guess if the API does not tell.
+  int max_threads = 256;
   int shared_bytes = 16384;
   int max_bindings = 8;
   std::int64_t max_groups = 65535;  ///< In one dimension of the grid.
@@ -26,8 +33,12 @@ struct Capabilities {
   /// Every device allows workgroups of this size.
   static constexpr int kMaxThreads = 256;
 
-  /// Masks off "f16", "int64", "subgroups", "matrices" or "limits" (those above WebGPU's defaults).
+  /// Masks off "f16", "int64", "subgroups", "matrices", "warpgroups", "async" (copies), or "limits"
+  /// (those above WebGPU's defaults).
   void disable(std::string_view name);
 };
+
+/// What every NVIDIA device of a compute capability, such as 86, offers.
+Capabilities cuda_capabilities(int compute_capability);
 
 }  // namespace treadle::kernel

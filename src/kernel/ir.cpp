@@ -1,13 +1,18 @@
 #include "kernel/ir.hpp"
 
+#include "base/bytes.hpp"
+
 namespace treadle::kernel {
 namespace {
 
 constexpr auto kOpNames = std::to_array<std::string_view>(
-    {"constant", "thread",     "group",     "parameter", "apply",       "load",         "extract",
-     "store",    "atomic_and", "atomic_or", "declare",   "get",         "set",          "shuffle",
-     "barrier",  "if",         "loop",      "return",    "matrix_load", "matrix_store", "matrix_fma"});
-static_assert(kOpNames.size() == static_cast<std::size_t>(Op::MatrixFma) + 1);
+    {"constant",     "thread",        "group",        "parameter",    "apply",        "load",
+     "extract",      "store",         "atomic_and",   "atomic_or",    "declare",      "get",
+     "set",          "shuffle",       "barrier",      "if",           "loop",         "return",
+     "copy_async",   "commit_copies", "await_copies", "init_signal",  "expect_bytes", "await_signal",
+     "tensor_copy",  "fence_shared",  "matrix_load",  "matrix_store", "matrix_fma",   "fragment_load",
+     "fragment_fma", "group_fma",     "group_start",  "group_commit", "group_await"});
+static_assert(kOpNames.size() == static_cast<std::size_t>(Op::GroupAwait) + 1);
 
 void print(const Kernel& kernel, const Block& block, const std::string& indent, std::string& text) {
   const auto operand = [&](Id id) {
@@ -28,6 +33,16 @@ void print(const Kernel& kernel, const Block& block, const std::string& indent, 
 
 }  // namespace
 
+std::vector<int> shared_offsets(const Kernel& kernel) {
+  constexpr int kSwizzleBytes = 1024;
+  std::vector<int> offsets{0};
+  for (const Buffer& buffer : kernel.buffers) {
+    const auto bytes = static_cast<int>(buffer.access == Access::Shared ? buffer.bytes.constant() : 0);
+    offsets.push_back(offsets.back() + round_up(bytes, kSwizzleBytes));
+  }
+  return offsets;
+}
+
 bool has_effect(Op op) {
   switch (op) {
     case Op::Store:
@@ -39,7 +54,7 @@ bool has_effect(Op op) {
     case Op::Loop:
     case Op::Return:
     case Op::MatrixStore: return true;
-    default: return false;
+    default: return (op >= Op::CopyAsync && op <= Op::FenceShared) || op >= Op::GroupFma;
   }
 }
 

@@ -25,31 +25,55 @@ struct Type {
 };
 
 /// The dtype in which a kernel computes on values that are stored as `dtype`.
-constexpr DType computed_as(DType dtype) { return dtype == DType::F16 ? DType::F32 : dtype; }
+constexpr DType computed_as(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
 
 enum class Op : std::uint8_t {
-  Constant,     // `constant`. It belongs to no block.
-  Thread,       // The thread's number in its workgroup.
-  Group,        // The workgroup's number along grid axis `immediate`.
-  Parameter,    // `Kernel::parameters[immediate]`.
-  Apply,        // fn(args...). Matrices take Mul, which is element by element.
-  Load,         // (index[, predicate]). Zero, with no access, where the predicate is false.
-  Extract,      // (vector): lane `immediate`.
-  Store,        // (index, lanes...). Here and in Load, the index counts whole accesses of `type`.
-  AtomicAnd,    // (index, word)
-  AtomicOr,     // (index, word)
-  Declare,      // A variable that starts at zero.
-  Get,          // (variable)
-  Set,          // (variable, value)
-  Shuffle,      // (value): that of the thread whose number differs in the bits `immediate`.
-  Barrier,      // For the workgroup and its shared memory.
-  If,           // (condition) body
-  Loop,         // (count) body. Its result is the counter.
-  Return,       //
-  MatrixLoad,   // (index): `immediate` is the pitch. Both count 16 bytes.
-  MatrixStore,  // (index, matrix)
-  MatrixFma,    // (left, right, sum)
+  Constant,   // `constant`. It belongs to no block.
+  Thread,     // The thread's number in its workgroup.
+  Group,      // The workgroup's number along grid axis `immediate`.
+  Parameter,  // `Kernel::parameters[immediate]`.
+  Apply,      // fn(args...). Matrices take Mul, which is element by element.
+  Load,       // (index[, predicate]). Zero, with no access, where the predicate is false.
+  Extract,    // (vector): lane `immediate`.
+  Store,      // (index, lanes...). Here and in Load, the index counts whole accesses of `type`.
+  AtomicAnd,  // (index, word)
+  AtomicOr,   // (index, word)
+  Declare,    // A variable that starts at zero.
+  Get,        // (variable)
+  Set,        // (variable, value)
+  Shuffle,    // (value): that of the thread whose number differs in the bits `immediate`.
+  Barrier,    // For the workgroup and its shared memory.
+  If,         // (condition) body
+  Loop,       // (count) body. Its result is the counter.
+  Return,
+
+  // Asynchronous copies from buffer `source` to shared memory.
+  CopyAsync,     // (index, source index, predicate): one access of `type`, or zeros.
+  CommitCopies,  // Ends a batch of this thread's CopyAsync.
+  AwaitCopies,   // Until at most `immediate` batches are unfinished.
+  InitSignal,    // (index): an 8-byte signal, which completes a phase when the expected bytes have arrived.
+  ExpectBytes,   // (index): `immediate` of them.
+  AwaitSignal,   // (index, the phase's parity)
+  TensorCopy,    // (index, signal's index, coordinates...): a box of `Kernel::maps[immediate]`. Both count 16
+                 // bytes.
+  FenceShared,   // Shows this thread's writes to TensorCopy and GroupFma.
+
+  // Whole subgroups run these together. Their indices count 16 bytes.
+  MatrixLoad,    // (index): `immediate` is the pitch.
+  MatrixStore,   // (index, matrix)
+  MatrixFma,     // (left, right, sum)
+  FragmentLoad,  // (index): each thread names a row of four 8 x 8 matrices of halves, and gets a word of
+                 // each.
+  FragmentFma,   // (4 words, 2 words, 4 sums): 16 x 16 by 16 x 8, for the dtype `immediate`.
+  GroupFma,  // (right, left or 4 words, variables...): four subgroups add 64 x 16 by 16 x n, asynchronously.
+  GroupStart,   // Comes before a batch of GroupFma.
+  GroupCommit,  // Ends one.
+  GroupAwait,   // Until at most `immediate` batches are unfinished.
 };
+
+/// The bits of a GroupFma's `immediate`. An operand in memory is its index, plus 2^16 times the distance
+/// between its swizzled panels.
+enum GroupFlags : std::uint8_t { kLeftTransposed = 1, kRightTransposed = 2, kLeftInRegisters = 4 };
 
 struct Instruction {
   Op op;
@@ -57,8 +81,9 @@ struct Instruction {
   std::vector<Id> args{};
   Fn fn = Fn::Add;
   int buffer = -1;
+  int source = -1;
   int immediate = 0;
-  bool transposed = false;  // MatrixLoad reads columns, not rows.
+  bool transposed = false;  // A matrix or fragment load reads columns, not rows.
   Scalar constant{};
   Block body{};
 
@@ -78,6 +103,15 @@ struct Buffer {
   bool atomic = false;
 };
 
+/// A strided view of 16-bit elements, from which TensorCopy takes boxes that are 64 wide and swizzles them.
+struct TensorMap {
+  int buffer;
+  Sym offset;                ///< In bytes.
+  std::vector<Sym> extents;  ///< The innermost first. Elements outside are zero.
+  std::vector<Sym> strides;  ///< In bytes, for all but the innermost.
+  int lines = 0;             ///< Of a box.
+};
+
 /// One entry point. Before `lower`, it has a one-dimensional grid and may use any Fn and any access.
 struct Kernel {
   std::string name;
@@ -85,6 +119,8 @@ struct Kernel {
   std::array<Sym, 2> grid{1, 1};
   std::vector<Buffer> buffers{};  ///< Those that are not shared are bound in this order.
   std::vector<Sym> parameters{};  ///< Evaluated on the host and passed as U32.
+  std::vector<TensorMap> maps{};
+  int resident = 1;  ///< How many workgroups a core should have registers for.
   std::vector<Instruction> instructions{};
   Block body{};
 
@@ -101,6 +137,9 @@ struct Kernel {
     }
   }
 };
+
+/// Where each shared buffer starts if they share one block, and then where the last ends.
+std::vector<int> shared_offsets(const Kernel& kernel);
 
 /// Whether an instruction must run even if nothing uses its result.
 bool has_effect(Op op);

@@ -114,6 +114,11 @@ Value round_half(Value x) {
   return select(math::is_nan(x), x, times_sign_of(from_bits(finite), x));
 }
 
+Value round_bfloat(Value x) {
+  return from_bits(
+      select(math::is_nan(x), 0x7fc00000, (bits(x) + 0x7fff + (bits(x) >> 16 & 1)) & 0xffff0000U));
+}
+
 Value sqrt(Value x) { return select(kSignBit < bits(x), kNan, call(Fn::Sqrt, {x})); }
 
 Value exp(Value x) {

@@ -13,6 +13,7 @@ Value is_nan(Value x);
 Value min(Value x, Value y);
 Value max(Value x, Value y);
 Value round_half(Value x);
+Value round_bfloat(Value x);
 Value sqrt(Value x);
 Value exp(Value x);
 Value log(Value x);

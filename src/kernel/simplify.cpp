@@ -50,6 +50,7 @@ std::optional<Value> simplify_integer(Fn fn, DType result, const Values& args) {
       return fn == Fn::Div ? args[0] >> std::countr_zero(divisor) : args[0] & (divisor - 1);
     }
     case Fn::PackHalves: return rejoined(args, Fn::LowHalf, Fn::HighHalf);
+    case Fn::PackBfloats: return rejoined(args, Fn::LowBfloat, Fn::HighBfloat);
     case Fn::PackWords: return rejoined(args, Fn::LowWord, Fn::HighWord);
     case Fn::LowWord: return argument(args[0], Fn::PackWords, 0);
     case Fn::HighWord: return argument(args[0], Fn::PackWords, 1);
@@ -75,8 +76,9 @@ std::optional<Value> simplify(Fn fn, DType result, const Values& args) {
   }
   if (!is_float(result)) return simplify_integer(fn, result, args);
   if (fn == Fn::Mul) return beside(args, 1);
-  const bool is_half = argument(x, Fn::LowHalf) || argument(x, Fn::HighHalf) || argument(x, Fn::RoundHalf);
-  return fn == Fn::RoundHalf && is_half ? std::optional(x) : std::nullopt;
+  const HalfFns half = half_fns(fn == Fn::RoundHalf ? DType::F16 : DType::BF16);
+  const bool exact = argument(x, half.low) || argument(x, half.high) || argument(x, half.round);
+  return fn == half.round && exact ? std::optional(x) : std::nullopt;
 }
 
 }  // namespace treadle::kernel

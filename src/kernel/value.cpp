@@ -9,10 +9,10 @@ Values to_words(const Values& lanes, DType dtype) {
     if (dtype == DType::Bool) {
       if (i % 4 == 0) words.push_back(b.u32(0));
       words.back() = words.back() | select(lanes[i], b.u32(int64_t{1} << (i % 4 * 8)), 0);
-    } else if (dtype == DType::F16) {
+    } else if (is_half(dtype)) {
       if (i % 2 != 0) continue;
-      words.push_back(
-          b.apply(Fn::PackHalves, DType::U32, {lanes[i], i + 1 < lanes.size() ? lanes[i + 1] : b.f32(0)}));
+      words.push_back(b.apply(half_fns(dtype).pack, DType::U32,
+                              {lanes[i], i + 1 < lanes.size() ? lanes[i + 1] : b.f32(0)}));
     } else if (dtype == DType::I64) {
       for (const Fn half : {Fn::LowWord, Fn::HighWord})
         words.push_back(b.apply(half, DType::U32, {lanes[i]}));
@@ -32,7 +32,9 @@ Values from_words(const Values& words, DType dtype, int lanes) {
     switch (dtype) {
       case DType::Bool: values.push_back(0 < (word & (int64_t{0xff} << (i % 4 * 8)))); break;
       case DType::F16:
-        values.push_back(b.apply(i % 2 == 0 ? Fn::LowHalf : Fn::HighHalf, DType::F32, {word}));
+      case DType::BF16:
+        values.push_back(
+            b.apply(i % 2 == 0 ? half_fns(dtype).low : half_fns(dtype).high, DType::F32, {word}));
         break;
       case DType::I64: values.push_back(b.apply(Fn::PackWords, dtype, {word, words[first + 1]})); break;
       default: values.push_back(bitcast(word, dtype));

@@ -59,7 +59,7 @@ Value like(Value model, double number) {
 
 Value cast(Value x, DType to) { return graph::map(Fn::Cast, to, {x}); }
 
-Value widen(Value x) { return x->dtype == DType::F16 ? cast(x, DType::F32) : x; }
+Value widen(Value x) { return is_half(x->dtype) ? cast(x, DType::F32) : x; }
 
 Value narrow(Value x, DType to) { return graph::map(is_float(to) ? Fn::Narrow : Fn::Cast, to, {x}); }
 
@@ -108,7 +108,7 @@ Value sign(Value x) {
 
 Value is_inf(Value x, bool negative, bool positive) {
   // A fused F16 may be held as F32, where it has not yet overflowed.
-  if (x->dtype == DType::F16) x = cast(widen(x), DType::F16);
+  if (is_half(x->dtype)) x = cast(widen(x), x->dtype);
   const auto is = [&](bool wanted, double infinity) {
     return wanted ? apply(Fn::Eq, {x, like(x, infinity)})
                   : graph::full(*x->graph, x->shape, Scalar::of_int(DType::Bool, 0));

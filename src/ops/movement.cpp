@@ -13,14 +13,17 @@ void check_extents(const Shape& shape) {
         "shape {} has a negative size", shape_text(shape));
 }
 
-/// A bound of a slice, counted from the start and kept in [low, high].
-Sym slice_bound(Value x, Sym bound, const Sym& extent, const Sym& low, const Sym& high) {
+/// A bound of a slice, counted from the start. The start is kept from lying before the first element in the
+/// slice's direction, and the end from lying past the last. A bound beyond the other side makes the slice
+/// empty.
+Sym slice_bound(Value x, const Sym& bound, const Sym& extent, const Sym& limit, bool is_upper) {
   constexpr int64_t kPastAnyEnd = std::numeric_limits<std::int32_t>::max();
-  if (bound.is_constant() && bound.constant() >= kPastAnyEnd) return high;
-  if (bound.is_constant() && bound.constant() <= -kPastAnyEnd) return low;
-  if (proves_less(bound, 0)) return max(bound + extent, low);
-  x->graph->require(bound);
-  return min(bound, high);
+  if (bound.is_constant() && bound.constant() >= kPastAnyEnd) return is_upper ? limit : extent;
+  if (bound.is_constant() && bound.constant() <= -kPastAnyEnd) return is_upper ? -1 : limit;
+  const bool from_end = proves_less(bound, 0);
+  if (!from_end) x->graph->require(bound);
+  const Sym position = from_end ? bound + extent : bound;
+  return is_upper ? min(position, limit) : max(position, limit);
 }
 
 }  // namespace
@@ -96,9 +99,9 @@ Value slice(Value x, int64_t axis, const Sym& start, const Sym& end, int64_t ste
   const Sym& extent = x->shape[along];
   step = std::clamp<int64_t>(step, -std::numeric_limits<std::int32_t>::max(),
                              std::numeric_limits<std::int32_t>::max());
-  const Sym high = step > 0 ? extent : extent - 1;
-  const Sym first = slice_bound(x, start, extent, 0, high);
-  const Sym last = slice_bound(x, end, extent, step > 0 ? 0 : -1, high);
+  const Sym first = step > 0 ? slice_bound(x, start, extent, 0, false)
+                             : max(slice_bound(x, start, extent, extent - 1, true), 0);
+  const Sym last = slice_bound(x, end, extent, step > 0 ? extent : -1, step > 0);
   const Sym count = ceil_div(step > 0 ? last - first : first - last, std::abs(step));
   return graph::slice(x, along, first, extent == 0 || proves_less(count, 1) ? 0 : count, step);
 }

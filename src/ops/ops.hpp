@@ -70,7 +70,7 @@ Value squeeze(Value x, const Integers& axes);
 Value unsqueeze(Value x, const Integers& axes);
 Value expand(Value x, const Shape& shape);
 Value tile(Value x, const Shape& repeats);
-/// As Python slices.
+/// As Python slices, except that going backwards from before the first element starts at that element.
 Value slice(Value x, int64_t axis, const Sym& start, const Sym& end, int64_t step);
 Values split(Value x, int64_t axis, const Shape& sizes);
 Value concat(const Values& inputs, int64_t axis);
@@ -112,6 +112,17 @@ Value per_channel(Value vector, Value x);
 // matmul.cpp and windows.cpp
 
 Value matmul(Value a, Value b);
+
+struct AttentionOptions {
+  double scale;
+  double softcap = 0;   ///< If positive, logits pass through a tanh that is bounded by this.
+  Value mask{};         ///< True where a query may see a key, or else added to the logits.
+  bool causal = false;  ///< Query i sees the keys up to i.
+};
+/// Each input is [batch, heads, length, width]. Adjacent heads of the queries may share keys and values.
+/// A query from which the mask hides every key gives zeros.
+
+Value attention(Value queries, Value keys, Value values, const AttentionOptions& options);
 
 /// A window that slides over the axes after the first two. Each member has an entry for each of them.
 struct Window {

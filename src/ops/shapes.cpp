@@ -29,9 +29,7 @@ Sym same_size(graph::Graph& graph, const Sym& a, const Sym& b, std::string_view 
   if (a == b) return a;
   check(!(a - b).is_constant(), "{} do not match: {} and {}", what, a, b);
   graph.require_equal(a, b);
-  const auto complexity = [](const Sym& size) {
-    return std::pair(!size.is_constant(), to_string(size).size());
-  };
+
   return complexity(b) < complexity(a) ? b : a;
 }
 

@@ -16,6 +16,10 @@ struct Kernel {
   int parameters = 0;
   /// Cooperative matrices need subgroups of exactly the device's size.
   bool uses_matrices = false;
+  /// It may start before the launch before it has ended, since its code waits for that.
+  bool starts_early = false;
+  int threads = 1;
+  int shared_bytes = 0;
 };
 
 /// Device memory. One that is not a constant holds many tensors in turn, and is as large as its largest
@@ -30,11 +34,25 @@ struct Binding {
   Sym bytes;
 };
 
+/// A strided view of a binding's 16-bit elements, which bulk copies read in boxes of 64 by `lines`.
+template <class Number>
+struct TensorMap {
+  int binding;
+  Number offset;
+  std::vector<Number> extents;  ///< The innermost first.
+  std::vector<Number> strides;  ///< In bytes, for all but the innermost.
+  int lines;
+};
+
 struct Launch {
   int kernel;
   std::vector<Binding> bindings;
   std::array<Sym, 2> grid;
   std::vector<Sym> parameters;
+  std::vector<TensorMap<Sym>> maps{};
+  /// For the profiler: the bytes that it must move, and the operations of its products.
+  Sym traffic = 0;
+  Sym flops = 0;
 };
 
 struct Variant {
@@ -50,6 +68,8 @@ struct Step {
   std::vector<std::string> fallible_sources;
   /// The group's nodes, as text.
   std::string listing;
+  Binding result;
+  DType dtype;
 };
 
 struct Port {

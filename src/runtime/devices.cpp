@@ -27,7 +27,9 @@ struct Driver {
         for (const auto& [feature, present] : {std::pair("f16", has.f16),
                                                {"int64", has.int64},
                                                {"subgroups", has.subgroup > 0},
-                                               {"matrices", has.matrix > 0}}) {
+                                               {"matrices", has.matrix > 0},
+                                               {"async", has.async_copies},
+                                               {"warpgroups", has.warpgroups}}) {
           if (present) adapter.info.features.emplace_back(feature);
         }
         devices.push_back({std::move(adapter), nullptr});
@@ -41,7 +43,9 @@ struct Driver {
 
 struct Registry {
   std::mutex mutex;
-  std::array<Driver, 2> drivers{{{"vulkan", drivers::vulkan_adapters}, {"webgpu", drivers::webgpu_adapters}}};
+  std::array<Driver, 3> drivers{{{"cuda", drivers::cuda_adapters},
+                                 {"vulkan", drivers::vulkan_adapters},
+                                 {"webgpu", drivers::webgpu_adapters}}};
 };
 
 /// Never destroyed: GPU drivers may have shut down before static destructors run.

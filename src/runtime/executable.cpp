@@ -1,6 +1,7 @@
 #include "runtime/executable.hpp"
 
 #include <algorithm>
+#include <chrono>
 
 #include "base/check.hpp"
 
@@ -8,8 +9,14 @@ namespace treadle::runtime {
 namespace {
 
 constexpr std::size_t kMaxReplays = 64;
+constexpr int kProfileRepeats = 5;
 
 using Status = std::array<std::uint32_t, plan::kFaultKinds>;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
 
 bool all_hold(const std::vector<Sym>& conditions, const Sizes& sizes) {
   return std::ranges::all_of(conditions,
@@ -57,11 +64,10 @@ Tensors Executable::run(const std::vector<Tensor>& inputs, const Sizes& sizes) {
   for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
     const plan::Port& port = plan_.outputs[i];
     const auto entry = outputs.try_emplace(port.name, port.dtype, replay.output_shapes[i]).first;
-    downloads.push_back({buffers_[port.buffer].get(), entry->second.bytes()});
+    downloads.push_back(transfer(port.buffer, entry->second.bytes()));
   }
   Status status{};
-  if (plan_.status)
-    downloads.push_back({buffers_[*plan_.status].get(), std::as_writable_bytes(std::span(status))});
+  if (plan_.status) downloads.push_back(transfer(*plan_.status, std::as_writable_bytes(std::span(status))));
   resources_.device().run(uploads(inputs), replay.recording.get(), downloads);
   if (status == Status{}) return outputs;
 
@@ -75,16 +81,48 @@ Tensors Executable::run(const std::vector<Tensor>& inputs, const Sizes& sizes) {
   fail("{}: integer division by zero", culprits(status[static_cast<int>(plan::Fault::Division)]));
 }
 
-std::vector<KernelTime> Executable::profile(const std::vector<Tensor>& inputs, const Sizes& sizes) {
+Profile Executable::profile(const std::vector<Tensor>& inputs, const Sizes& sizes) {
   run(inputs, sizes);
   const Replay& replay = replay_for(sizes);
-  resources_.device().run(uploads(inputs), nullptr, {});
-  const std::vector<double> times = resources_.device().time(replay.dispatches);
-  std::vector<KernelTime> rows;
-  for (const auto& [step, launch] : replay.launches) {
-    rows.push_back({plan_.kernels[launch->kernel].name, step->sources, times[rows.size()]});
+  Profile profile;
+  std::vector<std::vector<double>> times(replay.launches.size());
+  std::vector<double> replays;
+  for (int repeat = 0; repeat < kProfileRepeats; ++repeat) {
+    auto next = times.begin();
+    for (const double microseconds : resources_.device().time(replay.dispatches))
+      next++->push_back(microseconds);
+    const auto start = std::chrono::steady_clock::now();
+    resources_.device().run({}, replay.recording.get(), {});
+    replays.push_back(
+        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count());
   }
-  return rows;
+  for (const auto& [step, launch] : replay.launches) {
+    profile.launches.push_back({plan_.kernels[launch->kernel].name, step->sources,
+                                median(times[profile.launches.size()]), evaluate(launch->traffic, sizes),
+                                evaluate(launch->flops, sizes)});
+  }
+  profile.replay_microseconds = median(replays);
+  return profile;
+}
+
+std::vector<std::vector<std::vector<drivers::Dispatch>>> Executable::every_variant() {
+  Replay all;
+  for (const plan::Step& step : plan_.steps) {
+    for (const plan::Variant& variant : step.variants) {
+      for (const plan::Launch& launch : variant.launches) all.launches.emplace_back(&step, &launch);
+    }
+  }
+  grow_buffers(all);
+  compile_kernels(all);
+  std::vector<std::vector<std::vector<drivers::Dispatch>>> steps;
+  for (const plan::Step& step : plan_.steps) {
+    auto& variants = steps.emplace_back();
+    for (const plan::Variant& variant : step.variants) {
+      auto& dispatches = variants.emplace_back();
+      for (const plan::Launch& launch : variant.launches) dispatches.push_back(dispatch_for(launch, {}));
+    }
+  }
+  return steps;
 }
 
 Executable::Replay& Executable::replay_for(const Sizes& sizes) {
@@ -93,10 +131,8 @@ Executable::Replay& Executable::replay_for(const Sizes& sizes) {
     return replays_.front();
   }
   Replay replay{sizes};
-  for (const plan::Port& output : plan_.outputs) {
-    auto& shape = replay.output_shapes.emplace_back();
-    for (const Sym& extent : output.shape) shape.push_back(evaluate(extent, sizes));
-  }
+  for (const plan::Port& output : plan_.outputs)
+    replay.output_shapes.push_back(evaluate(output.shape, sizes));
   choose_launches(replay);
   grow_buffers(replay);
   compile_kernels(replay);
@@ -148,7 +184,7 @@ void Executable::grow_buffers(const Replay& replay) {
   for (std::size_t i = 0; i < buffers_.size(); ++i) {
     if (needed[i] <= capacities_[i]) continue;
     replays_.clear();
-    buffers_[i].reset();
+    buffers_[i] = {};
     capacities_[i] = 0;
     buffers_[i] = resources_.allocate(needed[i]);
     capacities_[i] = needed[i];
@@ -164,25 +200,29 @@ drivers::Dispatch Executable::dispatch_for(const plan::Launch& launch, const Siz
     check<OutOfMemoryError>(bytes <= resources_.capabilities().max_binding_bytes,
                             "out of memory: {} needs {} bytes in one binding",
                             plan_.kernels[launch.kernel].name, bytes);
-    dispatch.bindings.push_back({buffers_[binding.buffer].get(), binding.offset, bytes,
+    dispatch.bindings.push_back({buffers_[binding.buffer].buffer.get(),
+                                 buffers_[binding.buffer].offset + binding.offset, bytes,
                                  plan_.kernels[launch.kernel].writes[dispatch.bindings.size()]});
   }
   for (const Sym& parameter : launch.parameters) dispatch.parameters.push_back(word(parameter));
+  for (const plan::TensorMap<Sym>& map : launch.maps) {
+    dispatch.maps.push_back({map.binding, evaluate(map.offset, sizes), evaluate(map.extents, sizes),
+                             evaluate(map.strides, sizes), map.lines});
+  }
   return dispatch;
 }
 
 std::vector<drivers::Transfer> Executable::uploads(const std::vector<Tensor>& inputs) const {
   std::vector<drivers::Transfer> transfers;
   for (const plan::Port& port : plan_.inputs)
-    transfers.push_back({buffers_[port.buffer].get(), inputs[transfers.size()].bytes()});
+    transfers.push_back(transfer(port.buffer, inputs[transfers.size()].bytes()));
   return transfers;
 }
 
 void Executable::clear_status() {
   Status zeros{};
-  const drivers::Transfer transfer{buffers_[plan_.status.value()].get(),
-                                   std::as_writable_bytes(std::span(zeros))};
-  resources_.device().run({&transfer, 1}, nullptr, {});
+  resources_.device().run(
+      std::array{transfer(plan_.status.value(), std::as_writable_bytes(std::span(zeros)))}, nullptr, {});
 }
 
 }  // namespace treadle::runtime

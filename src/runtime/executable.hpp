@@ -20,7 +20,15 @@ class Executable {
 
   /// `inputs` are in the plan's order, and have the shapes that `sizes` give them.
   Tensors run(const std::vector<Tensor>& inputs, const Sizes& sizes);
-  std::vector<KernelTime> profile(const std::vector<Tensor>& inputs, const Sizes& sizes);
+  Profile profile(const std::vector<Tensor>& inputs, const Sizes& sizes);
+
+  // For the tuner, which takes a plan of fixed sizes apart.
+  /// The dispatches of each variant of each step.
+  std::vector<std::vector<std::vector<drivers::Dispatch>>> every_variant();
+  drivers::Transfer transfer(int buffer, std::span<std::byte> host) const {
+    return {buffers_[buffer].buffer.get(), host, buffers_[buffer].offset};
+  }
+  std::vector<drivers::Transfer> uploads(const std::vector<Tensor>& inputs) const;
 
  private:
   /// The plan at one set of sizes.
@@ -37,12 +45,11 @@ class Executable {
   void compile_kernels(const Replay& replay);
   void grow_buffers(const Replay& replay);
   drivers::Dispatch dispatch_for(const plan::Launch& launch, const Sizes& sizes) const;
-  std::vector<drivers::Transfer> uploads(const std::vector<Tensor>& inputs) const;
   void clear_status();
 
   plan::Plan plan_;
   Resources& resources_;
-  std::vector<Resources::BufferPtr> buffers_;
+  std::vector<Place> buffers_;
   std::vector<int64_t> capacities_;
   std::vector<Resources::PipelinePtr> pipelines_;
   std::vector<std::set<const plan::Variant*>> variants_used_;

@@ -1,35 +1,56 @@
 #include "runtime/resources.hpp"
 
+#include "base/log.hpp"
 #include "base/parallel.hpp"
-#include "runtime/kernel_cache.hpp"
+#include "runtime/disk_cache.hpp"
 
 namespace treadle::runtime {
 
-Resources::BufferPtr Resources::allocate(int64_t bytes) {
+Place Resources::allocate(int64_t bytes) {
   const int64_t size = padded(bytes);
   auto buffer = device().allocate(size);
   ++statistics.allocations;
   statistics.device_bytes += size;
-  return {buffer.release(), [this, size](drivers::Buffer* released) {
-            statistics.device_bytes -= size;
-            delete released;
-          }};
+  const auto release = [this, size](drivers::Buffer* released) {
+    statistics.device_bytes -= size;
+    delete released;
+  };
+  return {{buffer.release(), release}};
 }
 
-std::vector<Resources::BufferPtr> Resources::upload(const std::vector<Bytes>& contents) {
+std::vector<Place> Resources::upload(const std::vector<Bytes>& contents) {
+  constexpr int64_t kSharedBufferBytes = int64_t{64} << 20;
+  constexpr int64_t kAlignment = 256;
   std::vector<std::string> digests(contents.size());
   parallel_for(contents.size(), [&](std::size_t i) { digests[i] = digest(contents[i].span()); });
-  std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
-  std::vector<BufferPtr> buffers;
-  std::vector<drivers::Transfer> transfers;
+  std::erase_if(constants_, [](const auto& entry) { return entry.second.first.expired(); });
+
+  std::vector<Place> allocated;  // Keeps the new buffers alive.
+  std::vector<std::size_t> waiting;
+  int64_t end = 0;
+  const auto flush = [&] {
+    if (waiting.empty()) return;
+    const auto& buffer = allocated.emplace_back(allocate(std::exchange(end, 0))).buffer;
+    std::vector<drivers::Transfer> transfers;
+    for (const std::size_t i : std::exchange(waiting, {})) {
+      constants_[digests[i]].first = buffer;
+      transfers.push_back({buffer.get(), contents[i].span(), constants_[digests[i]].second});
+    }
+    device().run(transfers, nullptr, {});
+  };
   for (std::size_t i = 0; i < contents.size(); ++i) {
-    BufferPtr& buffer = buffers.emplace_back(constants_[digests[i]].lock());
-    if (buffer) continue;
-    constants_[digests[i]] = buffer = allocate(static_cast<int64_t>(contents[i].size()));
-    transfers.push_back({buffer.get(), contents[i].span()});
+    if (constants_.contains(digests[i])) continue;
+    const int64_t size = round_up(padded(static_cast<int64_t>(contents[i].size())), kAlignment);
+    if (end + size > kSharedBufferBytes) flush();
+    constants_[digests[i]].second = std::exchange(end, end + size);
+    waiting.push_back(i);
   }
-  if (!transfers.empty()) device().run(transfers, nullptr, {});
-  return buffers;
+  flush();
+
+  std::vector<Place> places;
+  for (const std::string& key : digests)
+    places.push_back({constants_[key].first.lock(), constants_[key].second});
+  return places;
 }
 
 std::vector<Resources::PipelinePtr> Resources::compile(const std::vector<const plan::Kernel*>& kernels) {
@@ -40,7 +61,13 @@ std::vector<Resources::PipelinePtr> Resources::compile(const std::vector<const p
     if (!pipelines.back()) ++statistics.kernels;
   }
   parallel_for(kernels.size(), [&](std::size_t i) {
-    if (!pipelines[i]) pipelines[i] = compile_cached(device_, *kernels[i]);
+    if (pipelines[i]) return;
+    const CacheEntry entry(device_, "kernels", kernels[i]->code);
+    std::string cached = entry.read();
+    const bool hit = !cached.empty();
+    pipelines[i] = device().compile(*kernels[i], cached);
+    log(Log::Timings, "{} {}", hit ? "loaded from the cache:" : "compiled:", kernels[i]->name);
+    if (!hit && !cached.empty()) entry.write(cached);
   });
   for (std::size_t i = 0; i < kernels.size(); ++i) pipelines_[kernels[i]->code] = pipelines[i];
   return pipelines;

@@ -6,10 +6,15 @@
 
 namespace treadle::runtime {
 
+/// Where a tensor lies on the device.
+struct Place {
+  std::shared_ptr<drivers::Buffer> buffer;
+  int64_t offset = 0;
+};
+
 /// What the plans of one model hold on its device. Equal constants, and equal kernels, exist once.
 class Resources {
  public:
-  using BufferPtr = std::shared_ptr<drivers::Buffer>;
   using PipelinePtr = std::shared_ptr<drivers::Pipeline>;
 
   explicit Resources(OpenDevice& device) : device_(device) {}
@@ -17,9 +22,9 @@ class Resources {
   drivers::Device& device() const { return *device_.device; }
   const kernel::Capabilities& capabilities() const { return device_.adapter.capabilities; }
 
-  BufferPtr allocate(int64_t bytes);
-  /// A buffer with each of `contents`.
-  std::vector<BufferPtr> upload(const std::vector<Bytes>& contents);
+  Place allocate(int64_t bytes);
+  /// A place that holds each of `contents`. They share large buffers, since drivers round up each allocation.
+  std::vector<Place> upload(const std::vector<Bytes>& contents);
   /// A pipeline for each of `kernels`. Those that are new compile in parallel.
   std::vector<PipelinePtr> compile(const std::vector<const plan::Kernel*>& kernels);
 
@@ -27,7 +32,7 @@ class Resources {
 
  private:
   OpenDevice& device_;
-  std::map<std::string, std::weak_ptr<drivers::Buffer>> constants_;
+  std::map<std::string, std::pair<std::weak_ptr<drivers::Buffer>, int64_t>> constants_;
   std::map<std::string, std::weak_ptr<drivers::Pipeline>> pipelines_;
 };
 

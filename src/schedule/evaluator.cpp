@@ -34,6 +34,7 @@ Evaluator::Evaluator(const Group& group, kernel::Builder& b)
       b_(b),
       result_(b.add_buffer({kernel::Access::Write, group.result->bytes(), group.result_operand()})),
       status_(b.add_buffer({kernel::Access::Write, int64_t{4} * plan::kFaultKinds, group.status_operand()})) {
+  if (group.can_fault()) faults_ = variables(Values(plan::kFaultKinds, b.boolean(false)));
   for (int i = 0; i < std::ssize(group.operands); ++i) {
     buffers_[group.operands[i]] = b.add_buffer({kernel::Access::Read, group.operands[i]->bytes(), i});
   }
@@ -49,7 +50,12 @@ void Evaluator::write(const Run& whole) {
     const auto exists = holds(run);
     if (!exists) return in_halves(run, part, step);
     known_.clear();
-    b_.when(*exists, [&] { store(run.at, evaluate(group_.body, run.at, part)); });
+    if (exists->is(0)) return Values();
+    const Values values = evaluate(group_.body, run.at, {part.lanes, part.first, *exists});
+    b_.when(*exists, [&] {
+      store(group_.result == group_.body ? run.at : substitute(group_.result->inverse.value(), run.at),
+            values);
+    });
     return Values();
   };
   step(whole, {whole.lanes, 0, b_.boolean(true)});
@@ -65,8 +71,7 @@ void Evaluator::store(const Coordinates& at, const Values& values) {
     return Values();
   };
   const auto lanes = static_cast<int>(values.size());
-  const Sym position =
-      flatten(result == group_.body ? at : substitute(result->inverse.value(), at), result->shape);
+  const Sym position = flatten(at, result->shape);
   step({{position}, lanes}, {lanes, 0, {}});
 }
 
@@ -96,9 +101,16 @@ std::optional<Value> Evaluator::holds(const Run& run) {
 }
 
 void Evaluator::fault(Fault kind, Value condition) {
-  b_.when(condition, [&] {
-    b_.store(status_, DType::U32, b_.u32(static_cast<int>(kind)), {b_.parameter(Sym::size(kStepNumber))});
-  });
+  const kernel::Variable& seen = faults_[static_cast<int>(kind)];
+  seen.set(seen.get() | condition);
+}
+
+kernel::Kernel Evaluator::finish() {
+  for (int kind = 0; kind < std::ssize(faults_); ++kind) {
+    b_.when(faults_[kind].get(),
+            [&] { b_.store(status_, DType::U32, b_.u32(kind), {b_.parameter(Sym::size(kStepNumber))}); });
+  }
+  return b_.finish();
 }
 
 Values Evaluator::guarded(graph::Value node, const Run& run, const Scalar& fill, const Part& part) {
@@ -133,6 +145,12 @@ Values Evaluator::split(graph::Value node, const Coordinates& at, const Part& pa
 
 /// Gives a value for each lane, or one for all.
 Values Evaluator::compute(graph::Value node, const Coordinates& at, const Part& part) {
+  if (is_unwieldy(at)) {
+    if (std::ranges::any_of(at, varies)) return split(node, at, part);
+    Coordinates named;
+    for (const Sym& index : at) named.push_back(b_.bind(b_.index(index), node->shape[named.size()]));
+    return compute(node, named, part);
+  }
   if (buffers_.contains(node)) return load(node, at, part);
   if (const auto found = provided_.find(node); found != provided_.end()) {
     const Values& all = found->second;
@@ -184,8 +202,9 @@ Values Evaluator::map(graph::Value node, const Coordinates& at, const Part& part
       args[1] = select(args[1] == 0, 1, args[1]);
     }
     const Value value = b_.apply(node->fn, kernel::computed_as(node->dtype), args);
-    results.push_back(node->fn == Fn::Cast && node->dtype == DType::F16 ? kernel::call(Fn::RoundHalf, {value})
-                                                                        : value);
+    results.push_back(node->fn == Fn::Cast && is_half(node->dtype)
+                          ? kernel::call(half_fns(node->dtype).round, {value})
+                          : value);
   }
   return results;
 }
@@ -242,7 +261,7 @@ Value Evaluator::size(DType dtype, const Sym& value) {
 }
 
 Value Evaluator::constant(const Scalar& value) {
-  return b_.constant(value.dtype() == DType::F16 ? Scalar::of_float(DType::F32, value.as_float()) : value);
+  return b_.constant(is_half(value.dtype()) ? Scalar::of_float(DType::F32, value.as_float()) : value);
 }
 
 }  // namespace treadle::schedule

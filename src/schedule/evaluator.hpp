@@ -30,13 +30,22 @@ class Evaluator {
   /// Gives the value of an anchor, or of Scores: one for each lane of the runs that follow, or one for all.
   void provide(graph::Value node, kernel::Values values) { provided_[node] = std::move(values); }
 
+  /// The kernel's buffer for `node`, if that is an operand.
+  std::optional<int> buffer_of(graph::Value node) const {
+    return buffers_.contains(node) ? std::optional(buffers_.at(node)) : std::nullopt;
+  }
+
   /// Computes a run of the group's body, and stores it in the result.
   void write(const Run& run);
+  /// Stores a run at the result's own coordinates.
   void store(const Coordinates& at, const kernel::Values& values);
 
   /// The coordinates that a Gather or a Scatter names at `at`, and whether they are in range.
   std::pair<Coordinates, kernel::Value> locate(graph::Value node, Coordinates at,
                                                const kernel::Values& indices, kernel::Value active);
+
+  /// Reports any fault, which waits until now so that no branch stands between loads, and gives the kernel.
+  kernel::Kernel finish();
 
  private:
   /// Some lanes of the run that was asked for.
@@ -67,6 +76,7 @@ class Evaluator {
   std::map<graph::Value, int> buffers_;
   int result_;
   int status_;
+  std::vector<kernel::Variable> faults_;
   std::map<graph::Value, kernel::Values> provided_;
   std::map<std::tuple<graph::Value, Coordinates, int, int, kernel::Id>, kernel::Values> known_;
 };

@@ -24,7 +24,9 @@ enum class Rate : std::uint8_t { Once, Repeated, InnerLoop };
 
 struct Use {
   int group;
-  std::optional<Coordinates> at;
+  Coordinates at;
+  /// Whether `at` is over the group's domain. Otherwise it is over the axes of some node on the way.
+  bool in_domain;
   Rate rate;
 
   friend auto operator<=>(const Use&, const Use&) = default;
@@ -48,6 +50,10 @@ class Fuser {
       : order_(graph.order()), capabilities_(capabilities), fuse_(fuse), origins_(graph.size()) {
     for (const graph::Port& output : graph.outputs) stored_.insert(output.value);
     for (const Value node : order_) {
+      // Attention writes its heads side by side, if that is how they are read, so that the next product has a
+      // plain matrix.
+      if (node->kind == Kind::View && node->inverse && node->inputs[0]->kind == Kind::Attention)
+        stored_.insert(node);
       Origin& origin = origins_[node->id];
       origin = {node->is_anchor() ? node : Value(), is_free(node) || node->inputs.empty() ? 0 : 1,
                 node->kind == Kind::Scores};
@@ -83,12 +89,13 @@ class Fuser {
     if (in_memory || (!is_literal(node) && !joins(node, uses))) {
       for (const Use& use : uses) {
         groups_[use.group].reads.push_back(
-            {node, use.at ? std::optional(flatten(*use.at, node->shape)) : std::nullopt});
+            {node, use.in_domain ? std::optional(flatten(use.at, node->shape)) : std::nullopt});
       }
       if (in_memory) return;
-      const bool rearranges = node->kind == Kind::View && node->inverse;
+      // An anchor's kernel can store through a view that only rearranges.
+      const bool rearranges = node->kind == Kind::View && node->inverse && origins_[node->id].anchor;
       const Value body = rearranges ? node->inputs[0] : node;
-      const Use own{static_cast<int>(groups_.size()), axes_of(body->shape), Rate::Once};
+      const Use own{static_cast<int>(groups_.size()), axes_of(body->shape), true, Rate::Once};
       groups_.push_back({node, body});
       if (rearranges) {
         groups_.back().nodes.push_back(node);
@@ -103,14 +110,21 @@ class Fuser {
         group.nodes.push_back(node);
         if (node->is_anchor()) group.anchors.push_back(node);
       }
-      for (std::size_t i = 0; i < node->inputs.size(); ++i)
-        uses_[node->inputs[i]->id].insert(use_of_input(*node, i, use));
+      for (std::size_t i = 0; i < node->inputs.size(); ++i) {
+        Use passed = use_of_input(*node, i, use);
+        if (is_unwieldy(passed.at)) passed = {use.group, axes_of(node->inputs[i]->shape), false, passed.rate};
+        uses_[node->inputs[i]->id].insert(std::move(passed));
+      }
     }
   }
 
   bool joins(Value node, const std::set<Use>& uses) const {
     if (stored_.contains(node)) return false;
     const Origin& origin = origins_[node->id];
+    // A product that is reduced as F32, as the scores of unfused attention are, is not rounded on the way.
+    const auto reduces = [&](const Use& use) { return groups_[use.group].reduces(); };
+    if (node->widens() && node->inputs[0]->kind == Kind::Contract && std::ranges::all_of(uses, reduces))
+      return false;
     if (is_free(node) || origin.has_scores) return true;
     if (!fuse_ || node->kind == Kind::Stored || node->kind == Kind::Scatter) return false;
     if (uses.begin()->group != uses.rbegin()->group || uses.size() > kMaxUses) return false;
@@ -127,7 +141,8 @@ class Fuser {
   }
 
   static bool can_anchor(Value node, const Group& group, const std::set<Use>& uses) {
-    if (!std::ranges::all_of(uses, [&](const Use& use) { return use.at == axes_of(node->shape); }))
+    if (!std::ranges::all_of(uses,
+                             [&](const Use& use) { return use.in_domain && use.at == axes_of(node->shape); }))
       return false;
     if (node->kind != Kind::Reduce) return group.anchors.empty() && node->shape == group.body->shape;
     const Shape& domain = node->inputs[0]->shape;
@@ -142,14 +157,21 @@ class Fuser {
     };
     switch (node.kind) {
       case Kind::View:
-        return {use.group, use.at ? std::optional(substitute(node.index, *use.at)) : std::nullopt,
+        return {use.group, substitute(node.index, use.at), use.in_domain,
                 repeated(!node.inverse && estimate(node.count()) > estimate(source->count()))};
-      case Kind::Gather: return input == 0 ? Use{use.group, std::nullopt, repeated(true)} : use;
-      case Kind::Reduce: return {use.group, axes_of(source->shape), Rate::Once};
-      case Kind::Contract: return {use.group, std::nullopt, Rate::InnerLoop};
-      case Kind::Attention: return {use.group, std::nullopt, input < 3 ? Rate::InnerLoop : Rate::Once};
-      case Kind::Concat:
-      case Kind::Scatter: return {use.group, std::nullopt, use.rate};
+      case Kind::Gather: {
+        if (input > 0) return use;
+        // The first row of a table stands for whichever is gathered.
+        Use table{use.group, substitute(node.index, use.at), use.in_domain, repeated(true)};
+        for (const int axis : node.axes) table.at[axis] = 0;
+        return table;
+      }
+      case Kind::Reduce: return {use.group, axes_of(source->shape), true, Rate::Once};
+      case Kind::Contract: return {use.group, axes_of(source->shape), false, Rate::InnerLoop};
+      case Kind::Attention:
+        return {use.group, axes_of(source->shape), false, input < 3 ? Rate::InnerLoop : Rate::Once};
+      case Kind::Concat: return {use.group, use.at, false, use.rate};
+      case Kind::Scatter: return {use.group, axes_of(source->shape), false, use.rate};
       default: return use;
     }
   }

@@ -46,19 +46,7 @@ kernel::Kernel for_each_item(const std::string& name, const Group& group, const 
   Evaluator evaluator(group, b);
   const Sym item = b.group() * threads + b.thread();
   b.when(b.less(item, count), [&] { body(b, evaluator, b.bind(b.index(item), count)); });
-  return b.finish();
-}
-
-kernel::TileCopy::Source MatrixOperand::tile(kernel::Builder& b, Evaluator& evaluator, bool lines_along_depth,
-                                             const Sym& outer, const Sym& deep) const {
-  return [=, this, &b, &evaluator](const Sym& line, const Sym& column, int lanes) {
-    const Sym along = column + lane(lanes);
-    const Sym row = lines_along_depth ? b.clamp(outer + line, extent) : outer + along;
-    const Sym k = deep + (lines_along_depth ? along : line);
-    Coordinates at = place(row);
-    std::ranges::copy(unflatten(k, depth), std::back_inserter(at));
-    return evaluator.read(node, {at, lanes, {extent - 1 - row, product(depth) - 1 - k}});
-  };
+  return evaluator.finish();
 }
 
 }  // namespace treadle::schedule

@@ -1,7 +1,6 @@
 // Questions that schedules ask about shapes and about the order of memory.
 #pragma once
 
-#include "kernel/tile/shared_tile.hpp"
 #include "schedule/evaluator.hpp"
 
 namespace treadle::schedule {
@@ -21,18 +20,5 @@ const Group::Read* main_read(const Group& group);
 /// A kernel with a thread for each of `count` items; `body` gets an item's number.
 kernel::Kernel for_each_item(const std::string& name, const Group& group, const Sym& count,
                              const std::function<void(kernel::Builder&, Evaluator&, const Sym&)>& body);
-
-/// A matrix in a node: the last `depth_axes` of the node, as one, against an axis that `place` spreads over
-/// the rest.
-struct MatrixOperand {
-  graph::Value node;
-  Sym extent;
-  Shape depth;
-  std::function<Coordinates(const Sym& outer)> place;
-
-  /// The tile that starts at (`outer`, `deep`). It is zero past the depth, and arbitrary past the extent.
-  kernel::TileCopy::Source tile(kernel::Builder& b, Evaluator& evaluator, bool lines_along_depth,
-                                const Sym& outer, const Sym& deep) const;
-};
 
 }  // namespace treadle::schedule

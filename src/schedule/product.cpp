@@ -1,7 +1,8 @@
 // Matrix products and convolutions: a workgroup sums one tile of the result, a slab of the depth at a time.
-#include "base/log.hpp"  // SWEEP
+
 #include "graph/primitives.hpp"
 #include "schedule/layout.hpp"
+#include "schedule/matrix.hpp"
 #include "schedule/schedule.hpp"
 #include "schedule/tile_choice.hpp"
 
@@ -10,46 +11,60 @@ namespace {
 
 using graph::Role;
 using kernel::Builder;
-using kernel::OperandTile;
+
 using kernel::Values;
 
 class Product {
  public:
-  Product(const Group& group, const kernel::MatrixUnit& unit)
+  explicit Product(const Group& group)
       : group_(group),
         node_(group.anchors[0]),
-        unit_(unit),
-        size_{extent(Role::Batch), extent(Role::Row), extent(Role::Column),
-              treadle::product(depth_of(*node_)), node_->dtype},
+
+        size_{extent(Role::Batch),
+              extent(Role::Row),
+              extent(Role::Column),
+              treadle::product(depth_of(*node_)),
+              node_->dtype,
+              {lines_along_depth(0), lines_along_depth(1)},
+              !node_->inputs[0]->conditions.empty()},
         lanes_(natural_lanes(group.result->dtype)) {}
 
   const ProductSize& size() const { return size_; }
 
-  Variant build(const ProductTiles& tiles) const {
-    Variant variant{{multiply(tiles)}};
-    if (!setting("TREADLE_SIZES").empty())
-      variant.kernels[0].name +=
-          format(" {} {} {} {} {} {} {} {} {} {} {} {}", size_.batches, size_.rows, size_.columns,
-                 size_.depth, tiles.tiling.rows, tiles.tiling.columns, tiles.depth, tiles.tiling.units_down,
-                 tiles.tiling.units_across, tiles.tiling.slices, tiles.stages, tiles.splits);  // SWEEP
-    if (tiles.splits > 1) variant.kernels.push_back(join(tiles.splits));
-    return variant;
+  Kernels build(const ProductTiles& tiles) const {
+    Kernels kernels{multiply(tiles)};
+    if (tiles.splits > 1) kernels.push_back(join(tiles.splits));
+    return kernels;
   }
 
  private:
-  Sym extent(Role role) const { return treadle::product(with_role(node_->roles, role, node_->shape)); }
+  Shape axes(Role role) const { return with_role(node_->roles, role, node_->shape); }
+  Sym extent(Role role) const { return treadle::product(axes(role)); }
 
-  Coordinates coordinates(const Sym& batch, const Sym& row, const Sym& column) const {
-    Coordinates at(node_->rank());
-    for (const auto& [role, position] :
-         {std::pair(Role::Batch, batch), {Role::Row, row}, {Role::Column, column}}) {
-      const Coordinates own = unflatten(position, with_role(node_->roles, role, node_->shape));
-      auto next = own.begin();
-      for (int axis = 0; axis < node_->rank(); ++axis) {
-        if (node_->roles[axis] == role) at[axis] = *next++;
-      }
-    }
+  Coordinates coordinates(const Coordinates& batch, const Sym& row, const Sym& column) const {
+    const std::array parts{batch, unflatten(row, axes(Role::Row)), unflatten(column, axes(Role::Column))};
+    std::array<std::size_t, 3> used{};
+    Coordinates at;
+    for (const Role role : node_->roles)
+      at.push_back(parts[static_cast<int>(role)][used[static_cast<int>(role)]++]);
     return at;
+  }
+
+  Matrices operand(int side) const {
+    const Sym& outer = side == 0 ? size_.rows : size_.columns;
+    const bool along = size_.along_depth[side];
+    const auto place = [=, this](const Coordinates& batch, const Sym& line, const Sym& column) {
+      Coordinates at =
+          share_of(node_->roles, side, coordinates(batch, along ? line : column, along ? line : column));
+      std::ranges::copy(unflatten(along ? column : line, depth_of(*node_)), std::back_inserter(at));
+      return at;
+    };
+    return {node_->inputs[side],
+            axes(Role::Batch),
+            along ? outer : size_.depth,
+            along ? size_.depth : outer,
+            place,
+            along};
   }
 
   bool lines_along_depth(int side) const {
@@ -71,62 +86,49 @@ class Product {
               const Values& sums) const {
     const Sym column = first + lane(lanes_);
     evaluator.provide(node_, sums);
-    evaluator.write(
-        {coordinates(batch, row, column), lanes_, {size_.rows - 1 - row, size_.columns - 1 - column}});
+    evaluator.write({coordinates(unflatten(batch, axes(Role::Batch)), row, column),
+                     lanes_,
+                     {size_.rows - 1 - row, size_.columns - 1 - column}});
   }
 
   kernel::Kernel multiply(const ProductTiles& tiles) const {
     const kernel::Tiling& tiling = tiles.tiling;
-    const Shape grid{tiles.splits, size_.batches, ceil_div(size_.rows, tiling.rows),
-                     ceil_div(size_.columns, tiling.columns)};
-    Builder b(format("product_{}_{}x{}x{}", unit_.threads > 1 ? "matrix" : "fma", tiling.rows, tiling.columns,
-                     tiles.depth),
-              tiling.threads(unit_), treadle::product(grid));
+    const kernel::MatrixUnit& unit = *tiles.unit;
+    // Workgroups that run together take a patch of tiles, so that they share both operands in the cache.
+    const Sym row_tiles = ceil_div(size_.rows, tiling.rows);
+    const int patch = lanes_dividing(row_tiles, 16);
+    const Shape grid{tiles.splits, size_.batches, row_tiles / patch, ceil_div(size_.columns, tiling.columns),
+                     patch};
+    Builder b(format("product_{}_{}x{}x{}", unit.name(), tiling.rows, tiling.columns, tiles.depth),
+              tiling.threads(unit), treadle::product(grid));
     Evaluator evaluator(group_, b);
     Coordinates block = unflatten(b.group(), grid);
     for (std::size_t i = 0; i < grid.size(); ++i) block[i] = b.bind(b.index(block[i]), grid[i]);
     const Sym& batch = block[1];
-    const std::array<Sym, 2> corner{block[2] * tiling.rows, block[3] * tiling.columns};
-    const Sym steps = ceil_div(size_.depth, int64_t{tiles.depth} * tiles.splits);
+    const std::array<Sym, 2> corner{b.bind(b.index(block[2] * patch + block[4]), row_tiles) * tiling.rows,
+                                    block[3] * tiling.columns};
+    const Sym steps = ceil_div(size_.depth, tiles.depth * tiles.splits);
 
-    std::vector<MatrixOperand> operands;
-    std::vector<OperandTile> layouts;
-    std::vector<kernel::TileCopy> copies;
+    std::vector<kernel::TileStream> streams;
+    const std::array<bool, 2>& along = size_.along_depth;
     for (int side = 0; side < 2; ++side) {
-      operands.push_back({node_->inputs[side], side == 0 ? size_.rows : size_.columns, depth_of(*node_),
-                          [&, side](const Sym& outer) {
-                            return share_of(node_->roles, side, coordinates(batch, outer, outer));
-                          }});
-      layouts.push_back(
-          unit_.operand_tile(side == 0 ? tiling.rows : tiling.columns, tiles.depth, lines_along_depth(side)));
-      copies.emplace_back(b, layouts[side].tile, node_->dtype);
+      streams.push_back(
+          {unit.operand_tile(side == 0 ? tiling.rows : tiling.columns, tiles.depth, along[side]).tile,
+           operand(side).source(b, evaluator, unflatten(batch, axes(Role::Batch))),
+           [&, side](const Sym& step) {
+             const Sym deep = (block[0] * steps + step) * tiles.depth;
+             return along[side] ? std::array{corner[side], deep} : std::array{deep, corner[side]};
+           }});
     }
-    const int stages = steps == 1 ? 1 : tiles.stages;
-    const int stage_chunks = layouts[0].tile.chunks() + layouts[1].tile.chunks();
-    const kernel::SharedTile band = tiling.band_tile(unit_);
-    const int shared = b.add_buffer(
-        {kernel::Access::Shared, std::max(stages * stage_chunks * kernel::kChunkBytes, band.bytes())});
-    const auto fetch = [&](const Sym& step) {
-      for (int side = 0; side < 2; ++side) {
-        copies[side].fetch(operands[side].tile(b, evaluator, layouts[side].lines_along_depth, corner[side],
-                                               (block[0] * steps + step) * tiles.depth));
-      }
-    };
+    const kernel::SharedTile band = tiling.band_tile(unit);
+    const int shared = b.add_buffer({kernel::Access::Shared, tiles.shared_bytes(steps)});
 
-    kernel::Accumulator sums(b, unit_, tiling);
-    fetch(0);
-    b.repeat(steps, [&](const Sym& step) {
-      std::vector<OperandTile> stage = layouts;
-      for (int side = 0; side < 2; ++side) {
-        stage[side].tile = layouts[side].tile.placed(
-            shared, step % stages * stage_chunks + int64_t{side} * layouts[0].tile.chunks());
-        copies[side].commit(stage[side].tile);
-      }
-      b.barrier();
-      b.when(b.less(step + 1, steps), [&] { fetch(b.bind(b.index(step + 1), steps)); });
-      sums.multiply_add(stage[0], stage[1]);
-      if (stages == 1 && steps != 1) b.barrier();
-    });
+    kernel::Accumulator sums(b, unit, tiling);
+    kernel::StagedLoop{tiles.pipeline, shared, 0, steps, steps, streams}.run(
+        b, [&](const Sym&, const auto& stage) {
+          sums.multiply_add({stage[0], along[0]}, {stage[1], along[1]}, tiles.pipeline.overlapped);
+        });
+    sums.settle();
 
     const int partials = add_partials(b, kernel::Access::Write, tiles.splits);
     sums.for_each(
@@ -140,7 +142,7 @@ class Product {
                     values);
           });
         });
-    return b.finish();
+    return evaluator.finish();
   }
 
   kernel::Kernel join(int splits) const {
@@ -159,22 +161,20 @@ class Product {
 
   const Group& group_;
   graph::Value node_;
-  const kernel::MatrixUnit& unit_;
+
   ProductSize size_;
   int lanes_;
 };
 
 }  // namespace
 
-Variants product(const Group& group, const kernel::Capabilities& capabilities) {
-  const auto unit = kernel::matrix_unit(capabilities, group.anchors[0]->dtype);
-  const Product product(group, *unit);
-  Variants variants;
-  for (const auto& [tiles, guards] : choose_tiles(product.size(), *unit, capabilities.shared_bytes)) {
-    variants.push_back(product.build(tiles));
-    variants.back().guards = guards;
-  }
-  return variants;
+Choices product(const Group& group, const kernel::Capabilities& capabilities) {
+  const auto product = std::make_shared<const Product>(group);
+  const TileChoices tiles = choose_tiles(product->size(), capabilities);
+  Choices choices{{}, tiles.defaults};
+  for (const ProductTiles& candidate : tiles.candidates)
+    choices.candidates.emplace_back([=] { return product->build(candidate); });
+  return choices;
 }
 
 }  // namespace treadle::schedule

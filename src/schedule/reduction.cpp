@@ -15,9 +15,9 @@ using kernel::Builder;
 using kernel::Values;
 
 constexpr int kMaxThreads = kernel::Capabilities::kMaxThreads;
-constexpr int64_t kBusyThreads = int64_t{kCores} * 512;
-constexpr int kUnrolledElements =
-    64;  // A thread keeps up to this many in registers from one reduction to the next.
+
+constexpr int kRegistersPerCore = 65536;
+constexpr int kMostKept = 80;
 
 struct Problem {
   std::vector<int> reduced_axes;
@@ -72,21 +72,33 @@ int power_of_two(int64_t at_least, int most) {
   return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<int64_t>(at_least, 1, most))));
 }
 
-Strategy choose(const Problem& problem, int64_t rows, int64_t runs) {
-  int team = power_of_two(std::min(runs / 2, ceil_div(kBusyThreads, rows)), kMaxThreads);
+/// Each thread passes its state, of up to three words a row, through shared memory.
+int most_threads(const Problem& problem, const kernel::Capabilities& capabilities) {
+  return capabilities.max_threads * problem.row_lanes() * 12 <= capabilities.shared_bytes
+             ? capabilities.max_threads
+             : kMaxThreads;
+}
+
+Strategy choose(const Problem& problem, int64_t rows, int64_t runs,
+                const kernel::Capabilities& capabilities) {
+  const int64_t busy = capabilities.cores * 512;  // Threads that keep the device's memory at work.
+  int team = power_of_two(std::min(runs / 2, busy * 7 / 8 / rows), kMaxThreads);
   int teams = power_of_two(rows, kMaxThreads / team);
   if (problem.across) {
     // Eight threads side by side read a whole cache line.
     team = runs <= 9 ? 1 : std::min(team, kMaxThreads / power_of_two(rows, 8));
-    teams = power_of_two(rows, std::max(kMaxThreads / team / (rows * team < kBusyThreads ? 2 : 1), 8));
+    teams = power_of_two(rows, std::max(kMaxThreads / team / (rows * team < busy ? 2 : 1), 8));
     teams = std::min(teams, kMaxThreads / team);
   } else {
     // A team reads whole cache lines, and a thread has few enough elements to keep them.
-    team = std::max({team, power_of_two(runs / 2, 8), power_of_two(runs / 4, kMaxThreads)});
+    team = std::max({team, power_of_two(runs / 2, 8), power_of_two(runs / 4, kMaxThreads),
+                     power_of_two(runs / 16, most_threads(problem, capabilities))});
     teams = power_of_two(rows, std::max(kMaxThreads / 2 / team, 1));
   }
   const int64_t steps = runs / team;
-  const int64_t parts = steps < 32 ? 1 : std::min(steps / 8, 4 * kBusyThreads / (rows * team));
+  const int64_t parts = steps < 32 || (steps < 256 && rows * team * 2 > busy)
+                            ? 1
+                            : std::min(steps / 8, 4 * busy / (rows * team));
   return {team, teams, parts < 4 ? 1 : power_of_two(parts / 2 + 1, 1024)};
 }
 
@@ -94,14 +106,15 @@ Strategy choose(const Problem& problem, int64_t rows, int64_t runs) {
 /// memory.
 class Launch {
  public:
-  Launch(const Group& group, const Problem& problem, Strategy strategy, int subgroup, const std::string& name,
-         int parts)
+  Launch(const Group& group, const Problem& problem, Strategy strategy,
+         const kernel::Capabilities& capabilities, const std::string& name, int parts)
       : group_(group),
         problem_(problem),
         strategy_(strategy),
         b_(name, strategy.team * strategy.teams, ceil_div(problem.row_runs(), strategy.teams) * parts),
         evaluator_(group, b_),
-        collective_(b_, subgroup) {
+        collective_(b_, capabilities.subgroup),
+        spare_registers_(capabilities.target == kernel::Target::Ptx ? 24 : 32) {
     const Sym thread = b_.thread();
     member_ = problem.across ? thread / strategy.teams : thread % strategy.team;
     const Sym blocks = ceil_div(problem.row_runs(), strategy.teams);
@@ -179,7 +192,7 @@ class Launch {
     });
   }
 
-  kernel::Kernel finish() { return b_.finish(); }
+  kernel::Kernel finish() { return evaluator_.finish(); }
 
  private:
   Coordinates row_coordinates() const {
@@ -196,10 +209,18 @@ class Launch {
            run * lanes);
     };
     const Sym steps = ceil_div(problem_.element_runs(), int64_t{strategy_.parts} * strategy_.team);
-    const int unrolled = problem_.across ? 9 : std::min(kUnrolledElements / lanes, 16);
-    const int64_t together = proves_less(steps, unrolled + 1) && steps.is_constant() ? steps.constant() : 4;
-    b_.repeat(ceil_div(steps, together), [&](const Sym& round) {
-      for (int i = 0; i < together; ++i) step(round * together + i);
+    // Steps that are unrolled keep their elements in registers from one reduction to the next. A row that is
+    // too long for that keeps what fits, and finds the rest in the cache.
+    const int registers = std::min(kRegistersPerCore / b_.kernel().threads - spare_registers_, kMostKept);
+    const int fitting = problem_.across ? 9 : std::min(registers / lanes, 24);
+    const bool worth_it =
+        steps.is_constant() && steps.constant() <= (group_.body->shape == group_.domain() ? 2 : 1) * fitting;
+    const int64_t kept = worth_it ? std::min<int64_t>(steps.constant(), fitting) : 0;
+    for (int number = 0; number < kept; ++number) step(number);
+    if (steps == kept) return;
+    const int together = kept > 0 ? 2 : 4;
+    b_.repeat(ceil_div(steps - kept, together), [&](const Sym& round) {
+      for (int i = 0; i < together; ++i) step(round * together + i + kept);
     });
   }
 
@@ -226,6 +247,7 @@ class Launch {
   Builder b_;
   Evaluator evaluator_;
   kernel::Collective collective_;
+  int spare_registers_;  // What the target's compiler needs beside the elements that a thread keeps.
   Sym member_;
   Sym part_;
   Sym row_;
@@ -233,32 +255,34 @@ class Launch {
   int scratch_;
 };
 
-Variant build(const Group& group, const Problem& problem, Strategy strategy, int subgroup) {
+Kernels build(const Group& group, const Problem& problem, Strategy strategy,
+              const kernel::Capabilities& capabilities) {
   const graph::Values& anchors = group.anchors;
   if (strategy.parts == 1) {
-    const bool shuffles = strategy.team * (problem.across ? strategy.teams : 1) <= subgroup;
+    const bool shuffles = strategy.team * (problem.across ? strategy.teams : 1) <= capabilities.subgroup;
     const char* name = strategy.team == 1 ? "reduce_by_thread"
                        : shuffles         ? "reduce_by_subgroup"
                                           : "reduce_by_workgroup";
-    Launch launch(group, problem, strategy, subgroup, name, 1);
+    Launch launch(group, problem, strategy, capabilities, name, 1);
     for (const graph::Value node : anchors) launch.provide(node, launch.reduce(node));
     launch.write();
-    return {{launch.finish()}};
+    return {launch.finish()};
   }
-  Variant variant;
+  Kernels kernels;
   for (int64_t done = 0; done <= std::ssize(anchors); ++done) {
     const bool last = done == std::ssize(anchors);
     const int parts = last && group.body->shape != group.domain() ? 1 : strategy.parts;
-    Launch launch(group, problem, strategy, subgroup, last ? "reduce_join_parts" : "reduce_in_parts", parts);
+    Launch launch(group, problem, strategy, capabilities, last ? "reduce_join_parts" : "reduce_in_parts",
+                  parts);
     for (int64_t number = 0; number < done; ++number) launch.provide(anchors[number], launch.restore(number));
     if (last) {
       launch.write();
     } else {
       launch.save(done, launch.reduce(anchors[done]));
     }
-    variant.kernels.push_back(launch.finish());
+    kernels.push_back(launch.finish());
   }
-  return variant;
+  return kernels;
 }
 
 /// A size that stands for all values of `count` for which `guard` is not negative.
@@ -276,17 +300,29 @@ std::vector<SizeClass> classes_of(const Sym& count, int64_t small, int64_t thres
 
 }  // namespace
 
-Variants reduction(const Group& group, const kernel::Capabilities& capabilities) {
+Choices reduction(const Group& group, const kernel::Capabilities& capabilities) {
   const Problem problem = problem_of(group);
-  Variants variants;
+  Choices choices;
+  const auto add = [&](Strategy strategy) {
+    choices.candidates.emplace_back(
+        [&, problem, strategy] { return build(group, problem, strategy, capabilities); });
+  };
+  Strategy last{};
   for (const SizeClass& rows : classes_of(problem.row_runs(), 16, 1024, 16384)) {
     for (const SizeClass& runs : classes_of(problem.element_runs(), 128, 8192, 262144)) {
-      variants.push_back(
-          build(group, problem, choose(problem, rows.typical, runs.typical), capabilities.subgroup));
-      variants.back().guards = {rows.guard, runs.guard};
+      choices.defaults.push_back({choices.candidates.size(), {rows.guard, runs.guard}});
+      add(last = choose(problem, rows.typical, runs.typical, capabilities));
     }
   }
-  return variants;
+  for (const int parts : std::set{1, std::max(last.parts / 4, 1), last.parts, last.parts * 4}) {
+    for (const int threads : {128, 256, 512, 1024}) {
+      for (const int team : {last.team / 4, last.team / 2, last.team, last.team * 2, last.team * 4}) {
+        if (team >= 1 && team <= threads && threads <= most_threads(problem, capabilities))
+          add({team, threads / team, parts});
+      }
+    }
+  }
+  return choices;
 }
 
 }  // namespace treadle::schedule

@@ -3,7 +3,9 @@
 
 namespace treadle::schedule {
 
-Variants scatter(const Group& group) {
+namespace {
+
+Kernels copy_and_update(const Group& group) {
   const graph::Value node = group.body;
   const graph::Value updates = node->inputs[1];
 
@@ -20,8 +22,14 @@ Variants scatter(const Group& group) {
     const auto target = evaluator.locate(node, at, indices, b.boolean(true));
     b.when(target.second, [&] { evaluator.store(target.first, evaluator.read(updates, {at})); });
   };
-  return {{{for_each_item("scatter_copy", group, node->count() / lanes, copy),
-            for_each_item("scatter", group, updates->count(), update)}}};
+  return {for_each_item("scatter_copy", group, node->count() / lanes, copy),
+          for_each_item("scatter", group, updates->count(), update)};
+}
+
+}  // namespace
+
+Choices scatter(const Group& group) {
+  return only([&] { return copy_and_update(group); });
 }
 
 }  // namespace treadle::schedule

@@ -6,30 +6,41 @@
 namespace treadle::schedule {
 
 /// One way to compute a group: kernels that run in order.
-struct Variant {
-  std::vector<kernel::Kernel> kernels;
-  /// The first variant with no negative guard runs. The last has none.
-  std::vector<Sym> guards{};
+using Kernels = std::vector<kernel::Kernel>;
+
+/// The ways that a schedule has. Each serves any sizes; they differ in speed. They refer to the group and
+/// the capabilities that the schedule was given.
+struct Choices {
+  std::vector<std::function<Kernels()>> candidates;
+
+  struct Guarded {
+    std::size_t candidate;
+    std::vector<Sym> guards;
+  };
+  /// The first with no negative guard is the one to use, unless a tuner finds better. The last has none.
+  std::vector<Guarded> defaults;
 };
-using Variants = std::vector<Variant>;
+
+inline Choices only(std::function<Kernels()> way) { return {{std::move(way)}, {{0, {}}}}; }
 
 constexpr int kMaxVariants = 4;
 
-/// The workgroups that run at once on a large GPU at one to each of its cores. Schedules aim to fill this.
-constexpr int kCores = 128;
-
-Variants elementwise(const Group& group);
-Variants scatter(const Group& group);
-Variants reduction(const Group& group, const kernel::Capabilities& capabilities);
-Variants product(const Group& group, const kernel::Capabilities& capabilities);
-Variants attention(const Group& group, const kernel::Capabilities& capabilities);
+Choices elementwise(const Group& group);
+Choices scatter(const Group& group);
+/// Nothing unless the group reduces small windows that overlap.
+std::optional<Choices> windows(const Group& group, const kernel::Capabilities& capabilities);
+Choices reduction(const Group& group, const kernel::Capabilities& capabilities);
+Choices product(const Group& group, const kernel::Capabilities& capabilities);
+Choices attention(const Group& group, const kernel::Capabilities& capabilities);
 bool attention_fits(const kernel::Capabilities& capabilities, DType dtype, int64_t key_width,
                     int64_t value_width);
 
-inline Variants schedule(const Group& group, const kernel::Capabilities& capabilities) {
+inline Choices schedule(const Group& group, const kernel::Capabilities& capabilities) {
   if (group.anchors.empty()) return elementwise(group);
   switch (group.anchors[0]->kind) {
-    case graph::Kind::Reduce: return reduction(group, capabilities);
+    case graph::Kind::Reduce:
+      if (auto sliding = windows(group, capabilities)) return std::move(*sliding);
+      return reduction(group, capabilities);
     case graph::Kind::Contract: return product(group, capabilities);
     case graph::Kind::Attention: return attention(group, capabilities);
     default: return scatter(group);

@@ -2,6 +2,8 @@
 
 #include "base/shape.hpp"
 #include "kernel/tile/accumulator.hpp"
+#include "kernel/tile/staged_loop.hpp"
+#include "schedule/schedule.hpp"
 
 namespace treadle::schedule {
 
@@ -11,25 +13,31 @@ struct ProductSize {
   Sym columns;
   Sym depth;
   DType dtype;
+  /// For each side, whether it lies in memory along the summed axis.
+  std::array<bool, 2> along_depth;
+  bool gathers;  ///< Whether the left side is padded windows, as a convolution's.
 };
 
 struct ProductTiles {
+  std::shared_ptr<const kernel::MatrixUnit> unit;
   kernel::Tiling tiling;
-  int depth;       ///< Summed in one step of the main loop.
-  int stages = 1;  ///< Copies of the operand tiles. With two, a step needs one barrier.
+  int depth;  ///< Summed in one step of the main loop.
+  kernel::Pipeline pipeline;
   int splits = 1;  ///< Workgroups that share one tile's depth.
+  int stage_bytes = 0;
+
+  int shared_bytes(const Sym& steps) const {
+    return std::max(pipeline.stages_for(steps) * stage_bytes, tiling.band_tile(*unit).bytes());
+  }
 };
 
-/// The shared memory that a product's kernel needs, at most.
-int shared_bytes(const ProductTiles& tiles, const kernel::MatrixUnit& unit);
-
-struct GuardedTiles {
-  ProductTiles tiles;
-  std::vector<Sym> guards;
+struct TileChoices {
+  /// From the fastest to the slowest, as a cost model expects at typical sizes.
+  std::vector<ProductTiles> candidates;
+  /// One, or for dynamic sizes one for each of a few ranges.
+  std::vector<Choices::Guarded> defaults;
 };
 
-/// The tiles that a cost model expects to be fastest: one choice, or for dynamic sizes one for each range.
-std::vector<GuardedTiles> choose_tiles(const ProductSize& size, const kernel::MatrixUnit& unit,
-                                       int shared_limit);
+TileChoices choose_tiles(const ProductSize& size, const kernel::Capabilities& capabilities);
 
 }  // namespace treadle::schedule

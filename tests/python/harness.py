@@ -8,6 +8,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
@@ -15,7 +16,7 @@ import treadle
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-f16, f32, i32, i64 = np.float16, np.float32, np.int32, np.int64
+bf16, f16, f32, i32, i64 = ml_dtypes.bfloat16, np.float16, np.float32, np.int32, np.int64
 EVERY_FEATURE = ("f16", "int64", "subgroups", "limits")
 
 
@@ -35,6 +36,14 @@ TARGETS = [
     Target("vulkan", ("subgroups", "limits")),
     Target("webgpu", EVERY_FEATURE),
 ]
+# CUDA has no software device, so it runs only on a GPU. Everywhere, test_ptx.py assembles its code.
+if any(device.driver == "cuda" for device in treadle.devices()):
+    DRIVERS.append(Target("cuda"))
+    TARGETS += [
+        Target("cuda"),
+        Target("cuda", ("warpgroups",)),
+        Target("cuda", ("async", "subgroups", "int64")),
+    ]
 
 
 class Graph:
@@ -97,11 +106,15 @@ def run(model, feeds, target):
 
 
 def kernel_names(compiled, feeds):
-    return [launch.kernel for launch in compiled.profile(feeds)]
+    return [launch.kernel for launch in compiled.profile(feeds).launches]
+
+
+def is_float(array):
+    return array.dtype.kind == "f" or array.dtype == bf16
 
 
 def widen(array, to):
-    return array.astype(to) if array.dtype.kind == "f" else array
+    return array.astype(to) if is_float(array) else array
 
 
 def widened(model, to):
@@ -110,7 +123,11 @@ def widened(model, to):
     for tensor in model.graph.initializer:
         tensor.CopyFrom(numpy_helper.from_array(widen(numpy_helper.to_array(tensor), to), tensor.name))
     for info in model.graph.input:
-        if info.type.tensor_type.elem_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16):
+        if info.type.tensor_type.elem_type in (
+            onnx.TensorProto.FLOAT,
+            onnx.TensorProto.FLOAT16,
+            onnx.TensorProto.BFLOAT16,
+        ):
             info.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(np.dtype(to))
     return model
 
@@ -134,14 +151,16 @@ def assert_close(got, want, steps=1, scale=None):
     """Integers are exact. Floats may be a few roundings off in each of `steps`, at the scale of the data."""
     want = np.asarray(want)
     assert got.shape == want.shape
-    if got.dtype.kind != "f":
+    if not is_float(got):
         assert got.dtype == want.dtype
         np.testing.assert_array_equal(got, want)
         return
-    assert want.dtype.kind == "f"
-    tolerance = steps * (1e-3 if got.dtype == f16 else 4e-6)
+    assert is_float(want)
+    want = want.astype(np.float64)
+    tolerance = steps * (1e-3 if got.dtype == f16 else 8e-3 if got.dtype == bf16 else 4e-6)
     with np.errstate(over="ignore"):
-        want = np.where(np.isinf(want.astype(got.dtype)), want.astype(got.dtype), want)
+        rounded = want.astype(got.dtype).astype(np.float64)
+    want = np.where(np.isinf(rounded), rounded, want)
     finite = np.abs(want[np.isfinite(want)])
     scale = scale or (np.mean(finite, dtype=np.float64) if finite.size else 0)
     np.testing.assert_allclose(got.astype(np.float64), want, rtol=tolerance, atol=tolerance * scale)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from harness import f16, f32, i32, i64, integers, normal, onnxruntime_cpu, reference
+from harness import bf16, f16, f32, i32, i64, integers, normal, onnxruntime_cpu, reference
 from onnx import TensorProto, numpy_helper
 
 
@@ -13,9 +13,9 @@ class In:
 
 
 class Case:
-    def __init__(self, op, *inputs, opset=20, outputs=1, oracle=reference, **attributes):
+    def __init__(self, op, *inputs, opset=20, outputs=1, oracle=reference, steps=1, **attributes):
         self.op, self.inputs, self.attributes = op, inputs, attributes
-        self.opset, self.outputs, self.oracle = opset, outputs, oracle
+        self.opset, self.outputs, self.oracle, self.steps = opset, outputs, oracle, steps
 
     def __str__(self):
         arrays = [x.array for x in self.inputs if isinstance(x, In)]
@@ -48,7 +48,12 @@ def vector(*values):
 
 
 def of_every_dtype(*shape):
-    return [floats(*shape), floats(*shape, dtype=f16), ints(*shape, dtype=i32), ints(*shape), bools(*shape)]
+    return [
+        *(floats(*shape, dtype=dtype) for dtype in (f32, f16, bf16)),
+        ints(*shape, dtype=i32),
+        ints(*shape),
+        bools(*shape),
+    ]
 
 
 def numpy_oracle(function):
@@ -98,6 +103,7 @@ def elementwise():
     for x, y in zip(of_every_dtype(3, 5), of_every_dtype(5), strict=True):
         yield Case("Where", bools(3, 1), x, y)
     sources = [
+        floats(39, dtype=bf16),
         In(normal(39) * 40),
         floats(39, dtype=f16),
         ints(39, dtype=i32),
@@ -111,7 +117,7 @@ def elementwise():
         TensorProto.INT64: i64,
     }
     for x in sources:
-        for to, dtype in (*targets.items(), (TensorProto.BOOL, bool)):
+        for to, dtype in (*targets.items(), (TensorProto.BOOL, bool), (TensorProto.BFLOAT16, bf16)):
             yield Case(
                 "Cast",
                 x,
@@ -181,7 +187,7 @@ def movement():
 
 
 def products():
-    for dtype in (f32, f16):
+    for dtype in (f32, f16, bf16):
 
         def x(*shape, dtype=dtype):
             return floats(*shape, dtype=dtype)
@@ -204,6 +210,7 @@ def products():
         yield Case("Conv", x(2, 16, 7, 7), w(24, 16, 1, 1), strides=[2, 2])
         yield Case("Conv", x(1, 12, 8, 8), x(18, 4, 3, 3), x(18), group=3, dilations=[2, 1])
         yield Case("Conv", x(2, 16, 9, 9), w(16, 1, 3, 3), w(16), group=16, pads=[1, 1, 1, 1], strides=[2, 2])
+        yield Case("Conv", x(9, 64, 28, 28), w(64, 1, 7, 7), group=64, pads=[3] * 4, oracle=onnxruntime_cpu)
         yield Case("Conv", x(1, 5, 8, 8), w(10, 1, 5, 5), group=5, auto_pad="SAME_UPPER")
     yield Case("MatMul", ints(5, 7, dtype=i32), In(integers(-9, 9, 7, 6, dtype=i32)))
     yield Case("MatMul", ints(5, 7), In(integers(-9, 9, 7, 6)))
@@ -240,6 +247,7 @@ def pooling_and_norms():
             opset=23,
             oracle=onnxruntime_cpu,
         )
+    yield Case("MaxPool", floats(6, 48, 70, 70), kernel_shape=[3, 3], pads=[1] * 4, oracle=onnxruntime_cpu)
     image = floats(1, 3, 11, 11)
     for op in ("MaxPool", "AveragePool"):
         yield Case(
@@ -263,4 +271,29 @@ def pooling_and_norms():
     yield Case("ReduceMin", bools(9, 3), vector(1))
 
 
-CASES = [*elementwise(), *movement(), *products(), *pooling_and_norms()]
+def attention():
+    def case(*inputs, **attributes):
+        return Case("Attention", *inputs, opset=23, steps=2, **attributes)
+
+    for dtype in (f32, f16, bf16):
+
+        def qkv(heads, queries, keys, width, shared=1, dtype=dtype):
+            shapes = ((2, heads, queries, width), *[(2, heads // shared, keys, width)] * 2)
+            return [floats(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes)]
+
+        yield case(*qkv(2, 70, 150, 64))
+        yield case(*qkv(4, 200, 200, 128, shared=2), is_causal=1)
+        yield case(*qkv(2, 37, 21, 20), In(normal(37, 21) < 1), scale=0.3, softcap=2.0)
+        yield case(*qkv(2, 9, 9, 32), In(normal(9, 9) < -0.5), is_causal=1)  # Some queries see no key.
+        yield case(*qkv(2, 9, 90, 80), floats(2, 1, 9, 90, dtype=dtype))
+        yield case(
+            *(floats(3, 33, 32, dtype=dtype, seed=seed) for seed in range(3)),
+            q_num_heads=2,
+            kv_num_heads=2,
+            is_causal=1,
+        )
+    yield Case("Softmax", floats(5, 40, dtype=bf16))
+    yield Case("Gelu", floats(5, 41, dtype=bf16))
+
+
+CASES = [*attention(), *elementwise(), *movement(), *products(), *pooling_and_norms()]

@@ -113,6 +113,21 @@ def test_sizes_outside_the_general_plan(driver):
         model.run({x: normal(4, 3), y: normal(5, 3)})
 
 
+@pytest.mark.parametrize("step", [1, 2, -1, -3])
+def test_slices_clamp_their_bounds_at_any_size(step):
+    g = Graph()
+    x = g.input(np.arange(5), ("n",))
+    bounds = [(a, b) for a in (-(2**63), -4, -1, 0, 2, 2**63 - 1) for b in (-(2**63), -3, 0, 3, 2**63 - 1)]
+    for a, b in bounds:
+        model = load(g.model(g.Slice(x, i64([a]), i64([b]), i64([0]), i64([step]))), VULKAN)
+        g.nodes.clear()
+        for n in (1, 3, 9):
+            assert (
+                next(iter(model.run({x: np.arange(n)}).values())).tolist()
+                == list(range(n))[max(a, -n) : b : step]
+            )
+
+
 def test_a_model_needs_its_file_only_to_load(tmp_path, driver):
     g = Graph()
     weights = normal(3, 500)

@@ -75,7 +75,9 @@ def example(name, batch, length, dtype):
         mask = torch.arange(length) < torch.randint(1, length + 1, (batch, 1))
         return torch.randint(99, (batch, length)), mask.long()
     side = 32 if name.startswith("vit") else 64
-    return (torch.randn(batch, 3, side, side).to(getattr(torch, dtype)),)
+    return (
+        torch.randn(batch, 3, side, side + (length if name == "resnet18" else 0)).to(getattr(torch, dtype)),
+    )
 
 
 @functools.cache
@@ -86,6 +88,8 @@ def export(name, dynamo, dtype):
     inputs = example(name, 2, 12, dtype)
     names = ["x", "mask"][: len(inputs)]
     axes = {0: "batch", 1: "length"} if len(inputs) == 2 else {0: "batch"}
+    if name == "resnet18":
+        axes |= {2: "height", 3: "width"}
     dynamic = (
         {"dynamic_shapes": [axes] * len(inputs)} if dynamo else {"dynamic_axes": dict.fromkeys(names, axes)}
     )

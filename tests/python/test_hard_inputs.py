@@ -156,6 +156,25 @@ def test_many_inputs(target):
     check(g, [g.Concat(*parts, axis=1), g.Softmax(g.Sum(*terms))], target, steps=4)
 
 
+@pytest.mark.parametrize("first", ["Identity", "Softmax"])
+@pytest.mark.parametrize("between", ["Identity", "Neg"])
+@pytest.mark.parametrize("widths", [(2, 3, 5, 7, 11), (6, 35, 22, 15, 77, 10)])
+def test_long_chains_of_views(first, between, widths, driver):
+    g = Graph()
+    x = getattr(g, first)(g.input(normal(2310)))
+    for step in range(60):
+        x = getattr(g, between)(g.Transpose(g.Reshape(x, i64([widths[step % len(widths)], -1, 1]))))
+    check(g, x, driver)
+
+
+def test_a_deep_model(driver):
+    g = Graph()
+    x = g.input(normal(3, 8))
+    for _ in range(3000):
+        x = g.Neg(g.Max(x, f32(-9)))
+    check(g, x, driver)
+
+
 def test_one_tensor_used_twice(target):
     g = Graph()
     x = g.input(normal(8, 8))

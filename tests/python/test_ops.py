@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import Graph, check, f16
+from harness import Graph, check, is_float
 from op_table import CASES, In
 from test_reductions import OPS as REDUCTIONS
 
 ROOT = Path(__file__).parents[2]
 
 
-def check_case(case, target, dynamic):
+def build_case(case, dynamic):
     g = Graph(case.opset)
     inputs = []
     for position, x in enumerate(case.inputs):
@@ -21,12 +21,19 @@ def check_case(case, target, dynamic):
             continue
         # Filters, and the coordinates in an index, have fixed sizes. Equal sizes share a name.
         fixed = not dynamic or (position == 1 and case.op in ("Conv", "GatherND", "ScatterND"))
-        inputs.append(g.input(x.array, [n if fixed or n == 1 else f"size{n}" for n in x.array.shape]))
-    outputs = getattr(g, case.op)(*inputs, outputs=case.outputs, **case.attributes)
-    compiled = check(g, outputs, target, case.oracle)
-    if compiled.outputs[0].dtype.kind == "f" and case.op != "Cast" and g.feeds:
-        has_halves = any(np.asarray(x).dtype == f16 for x in g.feeds.values())
-        assert (compiled.outputs[0].dtype == f16) == has_halves
+        widths = (2, 4, 20, 32, 64, 80, 128) if case.op == "Attention" else ()  # So have heads.
+        inputs.append(
+            g.input(x.array, [n if fixed or n in (1, *widths) else f"size{n}" for n in x.array.shape])
+        )
+    return g, getattr(g, case.op)(*inputs, outputs=case.outputs, **case.attributes)
+
+
+def check_case(case, target, dynamic):
+    g, outputs = build_case(case, dynamic)
+    dtype = check(g, outputs, target, case.oracle, case.steps).outputs[0].dtype
+    floats = [x.dtype for x in g.feeds.values() if is_float(x)]
+    if floats and case.op != "Cast" and is_float(np.empty(0, dtype)):
+        assert dtype == floats[0]
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

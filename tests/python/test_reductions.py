@@ -12,7 +12,7 @@ STRATEGIES = {
     "subgroup": ((21, 24), 1, "reduce_by_subgroup"),
     "workgroup": ((3, 1001), 1, "reduce_by_workgroup"),
     "workgroup_across_rows": ((2, 300, 12), 1, "reduce_by_workgroup"),
-    "parts": ((2, 70000), 1, "reduce_in_parts"),
+    "parts": ((1, 300000), 1, "reduce_in_parts"),
     "parts_across_rows": ((30001, 8), 0, "reduce_in_parts"),
 }
 

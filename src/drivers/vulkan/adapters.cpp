@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "drivers/vulkan/vulkan.hpp"
 
@@ -67,12 +68,19 @@ kernel::Capabilities capabilities_of(const vk::raii::PhysicalDevice& device) {
       .float_controls =
           properties.get<vk::PhysicalDeviceVulkan12Properties>().shaderSignedZeroInfNanPreserveFloat32 !=
           vk::False,
+      .max_threads = static_cast<int>(std::bit_floor(std::min(
+          {core.limits.maxComputeWorkGroupInvocations, core.limits.maxComputeWorkGroupSize[0], 1024U}))),
       .shared_bytes = static_cast<int>(core.limits.maxComputeSharedMemorySize),
       .max_bindings = static_cast<int>(std::min(core.limits.maxPerStageDescriptorStorageBuffers, 32U)),
       .max_groups = core.limits.maxComputeWorkGroupCount[0],
       .max_binding_bytes = usable_binding_bytes(core.limits.maxStorageBufferRange),
       .max_buffer_bytes = static_cast<int64_t>(std::min(largest_heap, v11.maxMemoryAllocationSize))};
 
+  if (has_extension(device, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) {
+    using Cores = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV;
+    result.cores = static_cast<int>(
+        device.getProperties2<vk::PhysicalDeviceProperties2, Cores>().get<Cores>().shaderSMCount);
+  }
   if (!(v11.subgroupSupportedOperations & vk::SubgroupFeatureFlagBits::eShuffle)) return result;
   // A SPIR-V 1.5 kernel has subgroups of the reported size, but only Vulkan 1.3 tells how few may be active.
   if (core.apiVersion < VK_API_VERSION_1_3) return result;

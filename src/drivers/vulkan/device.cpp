@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <set>
 
 namespace treadle::drivers::vulkan {
@@ -110,6 +109,7 @@ Allocator create_allocator(const Hardware& hardware, const vk::raii::Device& dev
   info.physicalDevice = *hardware.handle;
   info.device = *device;
   info.pVulkanFunctions = &functions;
+  info.preferredLargeHeapBlockSize = VkDeviceSize{32} << 20;
   info.vulkanApiVersion = VK_API_VERSION_1_2;
   VmaAllocator allocator = nullptr;
   check<DeviceError>(vmaCreateAllocator(&info, &allocator) == VK_SUCCESS,
@@ -272,7 +272,6 @@ class VulkanDevice final : public Device {
     for (const Transfer& transfer : transfers) {
       const auto offset = static_cast<vk::DeviceSize>(transfer.offset);
       if (upload) {
-        std::ranges::copy(transfer.host, staging->mapped + at);
         commands.buffer.copyBuffer(staging->handle, handle_of(transfer.buffer),
                                    vk::BufferCopy{at, offset, transfer.host.size()});
       } else {
@@ -289,6 +288,7 @@ class VulkanDevice final : public Device {
   void submit(Transfers uploads, Recording* recording, Transfers downloads) override {
     reserve(upload_, uploads, VMA_ALLOCATION_CREATE_HOST_ACCESS_SEQUENTIAL_WRITE_BIT);
     reserve(download_, downloads, VMA_ALLOCATION_CREATE_HOST_ACCESS_RANDOM_BIT);
+    if (upload_) copy_to_staging(uploads, upload_->mapped);
     translating_errors([&] {
       stage(before_, upload_.get(), uploads, true);
       stage(after_, download_.get(), downloads, false);
@@ -301,11 +301,7 @@ class VulkanDevice final : public Device {
       poll(hardware_.software, [&] { return fence_.getStatus() == vk::Result::eSuccess; });
       device_.resetFences(*fence_);
     });
-    int64_t at = 0;
-    for (const Transfer& transfer : downloads) {
-      std::memcpy(transfer.host.data(), download_->mapped + at, transfer.host.size());
-      at += staged(transfer);
-    }
+    if (download_) copy_from_staging(downloads, download_->mapped);
   }
 
   std::vector<double> submit_timed(std::span<const Dispatch> dispatches) override {

@@ -1,5 +1,8 @@
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <bit>
+
 #include "base/check.hpp"
 #include "base/log.hpp"
 #include "drivers/webgpu/library.hpp"
@@ -91,6 +94,8 @@ std::vector<Adapter> webgpu_adapters() {
       .int64 = api().is_wgpu() && enable(WGPUNativeFeature_ShaderInt64),
       .rounds_halves = info.vendorID == kNvidia,
       .subgroup = subgroups ? subgroup : 0,
+      .max_threads = static_cast<int>(std::bit_floor(
+          std::min({limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX, 1024U}))),
       .shared_bytes = static_cast<int>(limits.maxComputeWorkgroupStorageSize),
       .max_bindings = static_cast<int>(std::min(limits.maxStorageBuffersPerShaderStage, 32U)),
       .max_groups = limits.maxComputeWorkgroupsPerDimension,

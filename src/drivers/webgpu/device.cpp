@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "base/check.hpp"
 #include "drivers/webgpu/library.hpp"
@@ -207,6 +206,8 @@ class WebDevice final : public Device {
     for (const Transfer& transfer : uploads) write(transfer);
     prepare(recording);
     const auto copies = encode([&](WGPUCommandEncoder encoder) {
+      // Mapping waits only for work that touches the buffer.
+      if (downloads.empty()) api().CommandEncoderClearBuffer(encoder, readback_->handle.get(), 0, 4);
       int64_t at = 0;
       for (const Transfer& transfer : downloads) {
         api().CommandEncoderCopyBufferToBuffer(encoder, handle_of(transfer.buffer), transfer.offset,
@@ -240,11 +241,8 @@ class WebDevice final : public Device {
     hardware_->wait(reply.done);
     if (error_.empty()) error_ = reply.failure;
     raise_error();
-    const auto* mapped = static_cast<const std::byte*>(api().BufferGetConstMappedRange(buffer, 0, bytes));
-    for (const Transfer& transfer : downloads) {
-      std::memcpy(transfer.host.data(), mapped, transfer.host.size());
-      mapped += staged(transfer);
-    }
+    copy_from_staging(downloads,
+                      static_cast<const std::byte*>(api().BufferGetConstMappedRange(buffer, 0, bytes)));
     api().BufferUnmap(buffer);
   }
 

@@ -22,7 +22,7 @@ namespace treadle::drivers::webgpu {
   X(BufferMapAsync) X(BufferGetConstMappedRange) X(BufferUnmap) X(InstanceRelease) X(AdapterRelease) \
   X(DeviceRelease) X(QueueRelease) X(BufferRelease) X(ShaderModuleRelease) X(BindGroupLayoutRelease) \
   X(PipelineLayoutRelease) X(ComputePipelineRelease) X(BindGroupRelease) X(CommandEncoderRelease) \
-  X(CommandBufferRelease) X(ComputePassEncoderRelease) X(QuerySetRelease)
+  X(CommandBufferRelease) X(ComputePassEncoderRelease) X(QuerySetRelease) X(CommandEncoderClearBuffer)
 // clang-format on
 
 /// An implementation of webgpu.h, opened at run time.

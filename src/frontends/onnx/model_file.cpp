@@ -52,6 +52,7 @@ DType dtype_of(int64_t element_type) {
     case onnx_TensorProto_INT32: return DType::I32;
     case onnx_TensorProto_INT64: return DType::I64;
     case onnx_TensorProto_FLOAT16: return DType::F16;
+    case onnx_TensorProto_BFLOAT16: return DType::BF16;
     case onnx_TensorProto_FLOAT: return DType::F32;
     case onnx_TensorProto_DOUBLE: return DType::F64;
     default: break;
@@ -60,7 +61,7 @@ DType dtype_of(int64_t element_type) {
       {onnx_TensorProto_UINT8, "uint8"},   {onnx_TensorProto_INT8, "int8"},
       {onnx_TensorProto_UINT16, "uint16"}, {onnx_TensorProto_INT16, "int16"},
       {onnx_TensorProto_UINT32, "uint32"}, {onnx_TensorProto_UINT64, "uint64"},
-      {onnx_TensorProto_STRING, "string"}, {onnx_TensorProto_BFLOAT16, "bfloat16"}};
+      {onnx_TensorProto_STRING, "string"}};
   const auto known = kNames.find(element_type);
   fail<UnsupportedError>("the element type {} is not supported", known != kNames.end()
                                                                      ? std::string(known->second)

@@ -1,4 +1,6 @@
 // Reductions, norms, products, convolution and pooling.
+#include <cmath>
+
 #include "base/check.hpp"
 #include "frontends/onnx/call.hpp"
 
@@ -70,6 +72,27 @@ Value gemm(const Call& in) {
   return in.optional(2) && in.real("beta", 1) != 0 ? result + scaled(in[2], "beta") : result;
 }
 
+Value attention_op(const Call& in) {
+  check<UnsupportedError>(!in.optional(4) && !in.optional(5) && !in.optional(6),
+                          "a cache of keys and values is not supported");
+  const auto in_heads = [&](std::size_t i, std::string_view heads) {
+    const Value x = in[i];
+    return x->rank() == 3
+               ? transpose(ops::reshape(x, {x->shape[0], x->shape[1], in.integer(heads), -1}), {0, 2, 1, 3})
+               : x;
+  };
+  const Value queries = in_heads(0, "q_num_heads");
+  check(queries->rank() == 4 && (in.has("scale") || queries->shape[3].is_constant()),
+        "queries of shape {} have no heads of a fixed width", shape_text(in[0]->shape));
+  const double scale = in.real("scale", 1 / std::sqrt(static_cast<double>(queries->shape[3].constant())));
+  const Value result = attention(queries, in_heads(1, "kv_num_heads"), in_heads(2, "kv_num_heads"),
+                                 {scale, in.real("softcap", 0), in.optional(3), in.flag("is_causal")});
+  return in[0]->rank() == 3
+             ? ops::reshape(transpose(result, {0, 2, 1, 3}),
+                            {result->shape[0], result->shape[2], result->shape[1] * result->shape[3]})
+             : result;
+}
+
 Window window_of(const Call& in, const Integers& size) {
   const std::size_t count = size.size();
   const Integers pads = in.integers("pads", Integers(2 * count, 0));
@@ -114,6 +137,7 @@ Table network_table() {
   return {
       {"ArgMax", arg_reduction(ArgMax, LastArgMax)},
       {"ArgMin", arg_reduction(ArgMin, LastArgMin)},
+      {"Attention", attention_op},
       {"AveragePool",
        [](const Call& in) { return average_pool(in[0], pooling_window(in), in.flag("count_include_pad")); }},
       {"BatchNormalization", batch_norm_op},

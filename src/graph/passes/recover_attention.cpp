@@ -70,13 +70,14 @@ Value recover(Value node, const AttentionFits& fits) {
   const Value logits = logits_of(cleaned ? cleaned : weights);
   if (!logits) return node;
 
-  const Values chain = reachable({logits}, [](Value x) { return x->kind != Kind::Map; });
+  const auto ends_chain = [](Value x) { return x->kind != Kind::Map && !is_mask(x); };
+  const Values chain = reachable({logits}, ends_chain);
   const auto found = std::ranges::find_if(chain, is_matmul);
   if (found == chain.end()) return node;
   const Value scores = *found;
   const Sym key_width = depth_of(*scores)[0];
   const Sym& value_width = node->shape.back();
-  const DType dtype = std::max(scores->dtype, node->dtype);
+  const DType dtype = scores->dtype == node->dtype ? node->dtype : DType::F32;
   if (!key_width.is_constant() || !value_width.is_constant() ||
       !fits(dtype, key_width.constant(), value_width.constant())) {
     return node;
@@ -92,7 +93,7 @@ Value recover(Value node, const AttentionFits& fits) {
   std::map<Value, Value> replaced{{scores, map(Fn::Narrow, scores->dtype, {scaled})}};
   for (const Value x : chain) {
     Values inputs = x->inputs;
-    if (x->kind == Kind::Map)
+    if (!ends_chain(x))
       std::ranges::transform(inputs, inputs.begin(), [&](Value in) { return replaced.at(in); });
     replaced.emplace(x, rebuild(x, inputs));
   }

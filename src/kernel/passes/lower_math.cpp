@@ -8,7 +8,7 @@ namespace {
 class LowerMath final : public Rewriter {
  public:
   LowerMath(const Kernel& kernel, const Capabilities& capabilities)
-      : Rewriter(kernel), rounds_halves_(capabilities.rounds_halves) {}
+      : Rewriter(kernel), capabilities_(capabilities) {}
 
  private:
   Values rewrite(const Instruction& in) override {
@@ -22,8 +22,10 @@ class LowerMath final : public Rewriter {
     if (const auto special = math::against_finite_math(in.fn, x, y)) return {*special};
     switch (in.fn) {
       case Fn::Rem: return {x.dtype() == DType::U32 ? x % y : x - x / y * y};
-      case Fn::Min: return {math::min(x, y)};
-      case Fn::Max: return {math::max(x, y)};
+      case Fn::Min:
+      case Fn::Max:
+        if (capabilities_.architecture >= 80 && is_float(x.dtype())) return copy(in);
+        return {in.fn == Fn::Min ? math::min(x, y) : math::max(x, y)};
       case Fn::IsNan: return {math::is_nan(x)};
       case Fn::Sqrt: return {math::sqrt(x)};
       case Fn::Exp: return {math::exp(x)};
@@ -36,6 +38,13 @@ class LowerMath final : public Rewriter {
       case Fn::Pow: return {math::pow(x, y)};
       case Fn::RoundHalf: return {math::round_half(x)};
       case Fn::PackHalves: return {b.apply(in.fn, DType::U32, {packable(x), packable(y)})};
+      case Fn::RoundBfloat: return {math::round_bfloat(x)};
+      case Fn::LowBfloat: return {bitcast(x << 16, DType::F32)};
+      case Fn::HighBfloat: return {bitcast(x & 0xffff0000U, DType::F32)};
+      case Fn::PackBfloats:
+        if (capabilities_.bf16) return copy(in);
+        return {bitcast(math::round_bfloat(x), DType::U32) >> 16 |
+                bitcast(math::round_bfloat(y), DType::U32)};
       case Fn::Cast:
         if (x.dtype() == DType::Bool) return {select(x, b.constant(Scalar::of_int(in.type.dtype, 1)), 0)};
         if (in.type.dtype != DType::Bool) return copy(in);
@@ -44,9 +53,9 @@ class LowerMath final : public Rewriter {
     }
   }
 
-  Value packable(Value x) const { return rounds_halves_ ? x : math::round_half(x); }
+  Value packable(Value x) const { return capabilities_.rounds_halves ? x : math::round_half(x); }
 
-  bool rounds_halves_;
+  const Capabilities& capabilities_;
 };
 
 }  // namespace

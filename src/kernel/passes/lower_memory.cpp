@@ -14,11 +14,12 @@ int bytes_of(Type type) { return size_of(type.dtype) * type.lanes; }
 
 class LowerMemory final : public Rewriter {
  public:
-  LowerMemory(const Kernel& kernel, const Capabilities& capabilities) : Rewriter(kernel) {
+  LowerMemory(const Kernel& kernel, const Capabilities& capabilities)
+      : Rewriter(kernel), any_width_(capabilities.target == Target::Ptx) {
     for (Buffer& buffer : b.kernel().buffers) buffer.element_bytes = kWidest;
     kernel.walk(kernel.body, [&](Id id) {
       const Instruction& in = kernel[id];
-      if (in.op != Op::Load && in.op != Op::Store) return;
+      if (any_width_ || (in.op != Op::Load && in.op != Op::Store)) return;
       Buffer& buffer = b.kernel().buffers[in.buffer];
       const bool narrow_store = in.op == Op::Store && bytes_of(in.type) < kWord;
       const bool half = narrow_store && in.type.dtype == DType::F16 && capabilities.f16;
@@ -31,7 +32,8 @@ class LowerMemory final : public Rewriter {
   Values rewrite(const Instruction& in) override {
     switch (in.op) {
       case Op::Load: return from_words(load_words(in), in.type.dtype, in.type.lanes);
-      case Op::Extract: return {values(in.args[0])[in.immediate]};
+      case Op::Extract:
+        return source[in.args[0]].op == Op::Load ? Values{values(in.args[0])[in.immediate]} : copy(in);
       case Op::Store: store(in); return {};
       case Op::MatrixLoad:
       case Op::MatrixStore:
@@ -41,7 +43,10 @@ class LowerMemory final : public Rewriter {
     }
   }
 
-  int element_bytes(const Instruction& in) { return b.kernel().buffers[in.buffer].element_bytes; }
+  int element_bytes(const Instruction& in) {
+    return any_width_ ? std::clamp(bytes_of(in.type), kWord, kWidest)
+                      : b.kernel().buffers[in.buffer].element_bytes;
+  }
 
   Values load_words(const Instruction& in) {
     const Values operands = args(in);
@@ -80,6 +85,10 @@ class LowerMemory final : public Rewriter {
       return;
     }
     const Values words = to_words(lanes, in.type.dtype);
+    if (bytes < kWord && any_width_) {
+      b.add({.op = Op::Store, .args = {index.id, words[0].id}, .buffer = in.buffer, .immediate = bytes});
+      return;
+    }
     if (bytes < kWord) {
       // Other threads own the rest of the word, so clear this part and then set it.
       const Value word = index / (kWord / bytes);
@@ -94,6 +103,8 @@ class LowerMemory final : public Rewriter {
       b.store(in.buffer, DType::U32, index * (bytes / element) + part, {next, next + element / kWord});
     }
   }
+
+  bool any_width_;  // Each access has its own width. A store of a part of a word gives it as `immediate`.
 };
 
 }  // namespace

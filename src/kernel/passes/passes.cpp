@@ -10,6 +10,7 @@ Kernel lower(Kernel kernel, const Capabilities& capabilities) {
     remove_dead(kernel);
     verify(kernel);
   };
+  sink_stores(kernel);
   settle(Kernel(kernel));
   if (logging(Log::Ir)) log(Log::Ir, "{}", to_string(kernel));
   settle(lower_memory(kernel, capabilities));

@@ -8,6 +8,8 @@ namespace treadle::kernel {
 /// Runs the passes below. An emitter can print the result one instruction at a time.
 Kernel lower(Kernel kernel, const Capabilities& capabilities);
 
+/// Moves stores after the loads that follow them, which shader compilers do not dare, so that those overlap.
+void sink_stores(Kernel& kernel);
 /// Gives each buffer one element size, and makes each access one unconditional element of U32 words.
 Kernel lower_memory(const Kernel& kernel, const Capabilities& capabilities);
 /// Replaces the functions that targets lack, or define on a part of their domain.

@@ -25,15 +25,19 @@ void remove_dead(Kernel& kernel) {
 
   std::vector<Buffer> kept;
   std::vector<int> numbers(kernel.buffers.size(), -1);
-  kernel.walk(kernel.body, [&](Id id) {
-    int& buffer = kernel.instructions[id].buffer;
+  const auto renumber = [&](int& buffer) {
     if (buffer < 0) return;
     if (numbers[buffer] < 0) {
       numbers[buffer] = static_cast<int>(kept.size());
       kept.push_back(kernel.buffers[buffer]);
     }
     buffer = numbers[buffer];
+  };
+  kernel.walk(kernel.body, [&](Id id) {
+    renumber(kernel.instructions[id].buffer);
+    renumber(kernel.instructions[id].source);
   });
+  for (TensorMap& map : kernel.maps) renumber(map.buffer);
   kernel.buffers = std::move(kept);
 }
 

@@ -18,7 +18,10 @@ struct Tiling {
   int bands(const MatrixUnit& unit) const { return rows / band_rows(unit); }
   /// The layout that `Accumulator::spill` writes one band in, a slice after the other.
   SharedTile band_tile(const MatrixUnit& unit) const {
-    return {DType::F32, slices * band_rows(unit), columns};
+    return {.dtype = DType::F32,
+            .lines = slices * band_rows(unit),
+            .width = columns,
+            .padding = unit.has_open_layout() ? 2 : 1};
   }
 };
 
@@ -27,9 +30,12 @@ class Accumulator {
  public:
   Accumulator(Builder& b, const MatrixUnit& unit, const Tiling& tiling);
 
-  void multiply_add(const OperandTile& left, const OperandTile& right);
-  /// Multiplies each row by the value that fills its line of `factors`, which is a fragment wide.
-  void scale_rows(const SharedTile& factors);
+  /// With `overlapped`, the product may go on until the next has started, or until `settle`.
+  void multiply_add(const OperandTile& left, const OperandTile& right, bool overlapped = false);
+  /// The left side is this unit's fragments, by row and then by depth.
+  void multiply_add(std::vector<std::vector<Fragment>> left, const OperandTile& right);
+  void settle() { unit_.settle(b_, 0); }
+
   /// Writes band `band` to `to`, from line `first_line` on.
   void spill(int band, const SharedTile& to, int first_line = 0);
   /// Passes the sums, a band at a time, through `staging` to `body(row, column, values)`.
@@ -37,17 +43,19 @@ class Accumulator {
   void for_each(const SharedTile& staging, int lanes,
                 const std::function<void(const Sym&, const Sym&, const Values&)>& body);
 
- private:
-  Sym row(int i) const { return (down_ + int64_t{i} * tiling_.units_down) * unit_.edge; }
-  Sym column(int j) const { return (across_ + int64_t{j} * tiling_.units_across) * unit_.edge; }
+  const Sums& sums() const { return sums_; }
+  /// Where this unit's fragments start.
+  const std::vector<Sym>& rows() const { return rows_; }
+  const std::vector<Sym>& columns() const { return columns_; }
 
+ private:
   Builder& b_;
   const MatrixUnit& unit_;
   Tiling tiling_;
-  Sym down_;
-  Sym across_;
+  std::vector<Sym> rows_;
+  std::vector<Sym> columns_;
   Sym slice_;
-  std::vector<std::vector<std::vector<Variable>>> sums_;  // By fragment row, then fragment column.
+  Sums sums_;
 };
 
 }  // namespace treadle::kernel

@@ -8,7 +8,7 @@ namespace {
 /// Each thread holds 4 x 4 fragments of its own, row by row. Operands are held outer axis first.
 class ThreadUnit final : public MatrixUnit {
  public:
-  ThreadUnit() : MatrixUnit(kEdge, 1, DType::F32) {}
+  ThreadUnit() : MatrixUnit(Kind::Thread, kEdge, 1, DType::F32) {}
 
   std::vector<Variable> declare_sum(Builder& b) const override { return variables(Values(kCount, b.f32(0))); }
 
@@ -46,7 +46,7 @@ class ThreadUnit final : public MatrixUnit {
 class CooperativeUnit final : public MatrixUnit {
  public:
   explicit CooperativeUnit(const Capabilities& device)
-      : MatrixUnit(device.matrix, device.subgroup, DType::F16) {}
+      : MatrixUnit(Kind::Cooperative, device.matrix, device.subgroup, DType::F16) {}
 
   std::vector<Variable> declare_sum(Builder& b) const override {
     return {b.declare({DType::F32, edge, MatrixUse::Sum})};
@@ -55,10 +55,10 @@ class CooperativeUnit final : public MatrixUnit {
   Fragment load(Builder& b, MatrixUse use, const OperandTile& from, const Sym& outer,
                 const Sym& depth) const override {
     const SharedTile& tile = from.tile;
-    const Sym chunk = from.lines_along_depth ? tile.chunk(outer, depth) : tile.chunk(depth, outer);
+    const Value chunk = from.lines_along_depth ? tile.chunk(b, outer, depth) : tile.chunk(b, depth, outer);
     return {b.add({.op = Op::MatrixLoad,
                    .type = {tile.dtype, edge, use},
-                   .args = {b.index(chunk).id},
+                   .args = {chunk.id},
                    .buffer = tile.buffer,
                    .immediate = tile.pitch(),
                    .transposed = from.lines_along_depth == (use == MatrixUse::Right)})};
@@ -71,7 +71,7 @@ class CooperativeUnit final : public MatrixUnit {
   void store(Builder& b, const Fragment& sum, const SharedTile& to, const Sym& row,
              const Sym& column) const override {
     b.add({.op = Op::MatrixStore,
-           .args = {b.index(to.chunk(row, column)).id, sum[0].id},
+           .args = {to.chunk(b, row, column).id, sum[0].id},
            .buffer = to.buffer,
            .immediate = to.pitch()});
   }
@@ -79,14 +79,36 @@ class CooperativeUnit final : public MatrixUnit {
 
 }  // namespace
 
-OperandTile MatrixUnit::operand_tile(int extent, int depth, bool lines_along_depth) const {
-  if (!lines_along_depth) return {{operand, depth, extent}, false};
-  return {{operand, extent, depth, threads == 1 ? edge : 1}, true};
+std::string_view MatrixUnit::name() const {
+  return std::array{"fma", "matrix", "mma", "wgmma"}[static_cast<std::size_t>(kind)];
 }
 
-std::unique_ptr<MatrixUnit> matrix_unit(const Capabilities& capabilities, DType dtype) {
-  if (dtype == DType::F16 && capabilities.matrix != 0) return std::make_unique<CooperativeUnit>(capabilities);
-  return std::make_unique<ThreadUnit>();
+OperandTile MatrixUnit::operand_tile(int extent, int depth, bool lines_along_depth) const {
+  const int padding = kind == Kind::Warpgroup ? 0 : 1;
+  if (!lines_along_depth) return {{operand, depth, extent, 1, padding}, false};
+  return {{operand, extent, depth, kind == Kind::Thread ? edge : 1, padding}, true};
+}
+
+void MatrixUnit::start_product(Builder& b, const UnitWork& work, const Sums& sums) const {
+  for (int step = 0; step < work.right.depth() / (work.slices * edge); ++step) {
+    const Sym depth = (step * work.slices + work.slice) * edge;
+    std::vector<Fragment> columns;
+    for (const Sym& column : work.columns)
+      columns.push_back(load(b, MatrixUse::Right, work.right, column, depth));
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      const Fragment rows = work.left != nullptr ? load(b, MatrixUse::Left, *work.left, work.rows[i], depth)
+                                                 : work.held[i][step];
+      for (std::size_t j = 0; j < columns.size(); ++j)
+        set(sums[i][j], multiply_add(rows, columns[j], get(sums[i][j])));
+    }
+  }
+}
+
+MatrixUnits matrix_units(const Capabilities& capabilities, DType dtype) {
+  const bool takes_dtype = dtype == DType::F16 || (dtype == DType::BF16 && capabilities.bf16);
+  if (capabilities.matrix == 0 || !takes_dtype) return {std::make_shared<ThreadUnit>()};
+  if (capabilities.target == Target::Ptx) return warp_units(capabilities, dtype);
+  return {std::make_shared<CooperativeUnit>(capabilities)};
 }
 
 }  // namespace treadle::kernel

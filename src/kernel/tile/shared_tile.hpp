@@ -8,59 +8,42 @@ namespace treadle::kernel {
 constexpr int kChunkBytes = 16;
 
 /// A matrix in shared memory: `lines` lines of `width` adjacent elements.
-/// Each line is padded by a chunk, which spreads the starts of lines over the banks.
+/// Padding after each line, or else a swizzle, spreads the starts of lines over the banks.
 struct SharedTile {
+  /// A swizzled tile is cut into panels whose lines have this many chunks, permuted by the line's number.
+  static constexpr int kPanelChunks = 8;
+
   DType dtype;
   int lines;
   int width;
   /// Lines that are this far apart are stored next to each other, for threads that each read a run of them.
   int interleave = 1;
+  int padding = 1;  ///< In chunks. A tile with none is swizzled.
   int buffer = -1;
   Sym start = 0;  ///< In chunks.
 
+  bool swizzled() const { return padding == 0; }
   int lanes() const { return kChunkBytes / size_of(dtype); }
-  int pitch() const { return width / lanes() + 1; }
+  int pitch() const { return width / lanes() + padding; }
   int chunks() const { return lines * pitch(); }
   int bytes() const { return chunks() * kChunkBytes; }
 
   SharedTile placed(int in_buffer, const Sym& at) const {
-    return {dtype, lines, width, interleave, in_buffer, at};
+    return {dtype, lines, width, interleave, padding, in_buffer, at};
   }
 
-  /// `column` counts elements, and starts a chunk.
-  Sym chunk(const Sym& line, const Sym& column) const {
-    return start + (line % interleave * (lines / interleave) + line / interleave) * pitch() +
-           column / lanes();
-  }
+  /// The chunk that holds an element.
+  Value chunk(Builder& b, const Sym& line, const Sym& column) const;
+  /// The index of an aligned access of `count` elements, which fill at most a chunk.
+  Value access(Builder& b, const Sym& line, const Sym& column, int count) const;
 
-  /// Reads or writes whole chunks.
   Values load(Builder& b, const Sym& line, const Sym& column, int count) const;
   void store(Builder& b, const Sym& line, const Sym& column, const Values& values) const;
 };
 
 /// Calls `body(line, column)` for this thread's share of a tile, in runs of `lanes` elements.
+/// At most `unrolled` calls are emitted; a loop does the rest.
 void for_each_run(Builder& b, int lines, int width, int lanes,
-                  const std::function<void(const Sym&, const Sym&)>& body);
-
-/// Copies a tile from device memory to shared memory through registers, so that loads overlap arithmetic.
-class TileCopy {
- public:
-  /// Gives `lanes` adjacent elements of a line.
-  using Source = std::function<Values(const Sym& line, const Sym& column, int lanes)>;
-
-  /// `dtype` is how the source is stored; the registers hold it in that form.
-  TileCopy(Builder& b, const SharedTile& shape, DType dtype);
-
-  void fetch(const Source& source);
-  void commit(const SharedTile& tile);
-
- private:
-  int lanes() const { return kChunkBytes / size_of(dtype_); }
-
-  Builder& b_;
-  SharedTile shape_;
-  DType dtype_;
-  std::vector<std::vector<Variable>> registers_;
-};
+                  const std::function<void(const Sym&, const Sym&)>& body, int unrolled = 1 << 10);
 
 }  // namespace treadle::kernel
