@@ -1,67 +1,84 @@
-"""Checks outputs, then times Treadle beside ONNX Runtime's WebGPU provider. `./dev bench` runs this."""
+"""Checks outputs, then times Treadle beside its peers on whole models. `./dev bench` runs this."""
 
 import argparse
 import json
 import multiprocessing
 import os
-import statistics
+import shutil
+import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
+import report
 import treadle
-from runners import RUNNERS
+from report import Result
+from runners import RUNNERS, median_milliseconds
 
 TOLERANCE = 2e-2  # Of a float16 result's distance from the float32 one, relative to its norm.
+WARM_UP_SECONDS = 0.7  # An idle GPU takes a while to raise its clocks.
 SPAWN = multiprocessing.get_context("spawn")
+CACHES = ("TREADLE_CACHE", "CUDA_CACHE_PATH", "__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR")
 
 
-@dataclass
-class Result:
-    workload: str
-    export: str
-    runner: str
-    milliseconds: float | None = None
-    first_result_seconds: float | None = None
-    error: float | None = None
-    failure: str = ""
+def used_mebibytes() -> int | None:
+    if not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return int(subprocess.run(query, capture_output=True, check=True).stdout)
 
 
-def measure(result: Result, folder: Path, seconds: float) -> Result:
-    inputs = dict(np.load(folder / "inputs.npz"))
-    expected = np.load(folder / "expected.npy")
-    start = time.perf_counter()
-    run = RUNNERS[result.runner](folder / "model.onnx", inputs)
+def open_device(runner: str, scratch: Path) -> object:
+    """Loads a model that does next to nothing. The device stays open while the result is held."""
+    text = '<ir_version: 10, opset_import: ["" : 20]> small (float16[1] x) => (float16[1] y) { y = Neg(x) }'
+    onnx.save(onnx.parser.parse_model(text), scratch / "model.onnx")
+    return None if runner == "torch-compile" else RUNNERS[runner](scratch, {"x": np.ones(1, np.float16)})
+
+
+def measure(result: Result, folder: Path, caches: Path, seconds: float) -> Result:
+    """The first call for a result finds `caches` empty, and measures all but the warm start."""
+    inputs, expected = dict(np.load(folder / "inputs.npz")), np.load(folder / "expected.npy")
     # Other inputs go first, so that a replay that returns stale outputs fails the check.
     others = {name: np.ascontiguousarray(x[..., ::-1]) for name, x in inputs.items()}
-    run(others)
-    result.first_result_seconds = time.perf_counter() - start
+    os.environ.update(dict.fromkeys(CACHES, str(caches)))
+    opened = open_device(result.runner, caches)
+    before = used_mebibytes() if opened and result.cold_seconds is None else None
+    start = time.perf_counter()
+    contestant = RUNNERS[result.runner](folder, inputs)
+    contestant.run(others)
+    if result.cold_seconds is not None:
+        result.warm_seconds = time.perf_counter() - start
+        return result
+    result.cold_seconds = time.perf_counter() - start if opened else None  # PyTorch keeps caches of its own.
     for _ in range(3):
-        run(others)
-    result.error = float(np.linalg.norm(run(inputs) - expected) / np.linalg.norm(expected))
+        contestant.run(others)
+    result.error = float(np.linalg.norm(contestant.run(inputs) - expected) / np.linalg.norm(expected))
     if not result.error < TOLERANCE:
         result.failure = f"wrong output (relative error {result.error:.2g})"
         return result
-    times: list[float] = []
-    while len(times) < 5 or sum(times) < seconds:
-        start = time.perf_counter()
-        run(inputs)
-        times.append(time.perf_counter() - start)
-    result.milliseconds = 1000 * statistics.median(times)
+    median_milliseconds(lambda: contestant.run(inputs), WARM_UP_SECONDS)
+    result.milliseconds = median_milliseconds(lambda: contestant.run(inputs), seconds)
+    result.resident_milliseconds = contestant.resident()
+    if before is not None and (after := used_mebibytes()):
+        result.mebibytes = after - before
     return result
 
 
 def measure_alone(result: Result, folder: Path, seconds: float) -> Result:
-    """In a process of its own, so that no contestant shares the device with another."""
-    with ProcessPoolExecutor(1, SPAWN) as pool:
+    """In processes of their own, so that no contestant shares the device with another."""
+    with tempfile.TemporaryDirectory() as caches:
         try:
-            return pool.submit(measure, result, folder, seconds).result()
+            for _ in range(2 if result.runner.startswith("treadle") and result.export == "sdpa" else 1):
+                with ProcessPoolExecutor(1, SPAWN) as pool:
+                    result = pool.submit(measure, result, folder, Path(caches), seconds).result()
         except Exception as error:
             result.failure = f"{type(error).__name__}: {error}"[:200]
-            return result
+    return result
 
 
 def export_all(names: list[str], root: Path) -> dict[tuple[str, str], Path]:
@@ -74,63 +91,54 @@ def export_all(names: list[str], root: Path) -> dict[tuple[str, str], Path]:
         for attention in ("sdpa", "eager") if has_attention else ("sdpa",):
             folders[name, attention] = root / f"{name}-{attention}"
     missing = {key: folder for key, folder in folders.items() if not (folder / "expected.npy").exists()}
-    os.environ.setdefault("OMP_NUM_THREADS", "2")
     with ProcessPoolExecutor(max((os.cpu_count() or 1) // 2, 1), SPAWN) as pool:
         for job in [pool.submit(workloads.export, *key, folder) for key, folder in missing.items()]:
             job.result()
-    del os.environ["OMP_NUM_THREADS"]
     return folders
-
-
-def print_table(results: list[Result]) -> None:
-    """ONNX Runtime at its best setting and export; Treadle on the export that is slower for it."""
-    drivers = sorted({r.runner for r in results if r.runner.startswith("treadle")})
-    print("\n| workload | ONNX Runtime WebGPU, ms | " + " | ".join(f"{name}, ms" for name in drivers) + " |")
-    print("|---" * (2 + len(drivers)) + "|")
-    for workload in dict.fromkeys(r.workload for r in results):
-        timed = [(r.milliseconds, r.runner) for r in results if r.workload == workload and r.milliseconds]
-        peer = min(((ms, runner) for ms, runner in timed if runner.startswith("ort")), default=None)
-        cells = [f"{peer[0]:.2f} ({peer[1]})" if peer else "none"]
-        for driver in drivers:
-            ours = max((ms for ms, runner in timed if runner == driver), default=None)
-            cells.append(
-                "failed" if not ours else f"{ours:.2f}" + (f" ({peer[0] / ours:.1f}x)" if peer else "")
-            )
-        print(f"| {workload} | " + " | ".join(cells) + " |")
 
 
 def main() -> int:
     import workloads
 
+    devices = treadle.devices()
+    usable = [
+        name
+        for name in RUNNERS
+        if any(d.driver == "cuda" for d in devices) or name not in ("treadle-cuda", "torch-compile")
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "workloads", nargs="*", help=f"suite (the default), others, or any of {list(workloads.WORKLOADS)}"
     )
-    parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=list(RUNNERS))
-    parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each contestant")
+    parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=usable)
+    parser.add_argument("--seconds", type=float, default=0.5, help="how long to time each contestant")
     parser.add_argument("--models", type=Path, default=Path("build/bench"), help="where exports are kept")
     parser.add_argument("--json", type=Path, help="write every measurement here")
+    parser.add_argument("--chart", type=Path, help="draw the times in this .svg or .png file")
     arguments = parser.parse_args()
     sets = {"suite": workloads.SUITE, "others": workloads.OTHERS}
     names = [name for given in arguments.workloads or ["suite"] for name in sets.get(given, [given])]
     if unknown := [name for name in names if name not in workloads.WORKLOADS]:
         parser.error(f"unknown workloads: {unknown}")
 
-    for device in treadle.devices():
-        print(f"{device.id}: {device.name} {device.features}", flush=True)
+    print(*devices, sep="\n", flush=True)
     results = []
     for (name, attention), folder in export_all(names, arguments.models).items():
         for runner in arguments.runners:
+            if (runner, attention) == ("torch-compile", "eager"):
+                continue  # PyTorch is at its best with its own fused attention.
             r = measure_alone(Result(name, attention, runner), folder, arguments.seconds)
-            outcome = (
-                r.failure
-                or f"{r.milliseconds:8.3f} ms, error {r.error:.1e}, first in {r.first_result_seconds:.2f} s"
+            print(
+                f"{name:14} {attention:5} {runner:15}",
+                r.failure or f"{r.milliseconds:8.3f} ms, error {r.error:.1e}",
+                flush=True,
             )
-            print(f"{name:14} {attention:5} {runner:15} {outcome}", flush=True)
             results.append(r)
-    print_table(results)
+    print("\n" + report.tables(results))
     if arguments.json:
         arguments.json.write_text(json.dumps([asdict(r) for r in results], indent=1))
+    if arguments.chart:
+        report.save_chart(results, devices[0].name, arguments.chart)
     return int(any(r.failure and r.runner.startswith("treadle") for r in results))
 
 

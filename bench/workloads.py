@@ -66,7 +66,7 @@ SUITE = {
     "bert-32x128": Workload(BERT, 32, 128),
     "vit-1": Workload(VIT, 1),
 }
-# Other architectures and odd sizes, which show whether gains are general.
+# Other architectures and odd sizes, which show whether gains are general. Fit no cost model to them.
 OTHERS = {
     "mobilenet2-1": Workload(vision("mobilenet_v2"), 1),
     "mobilenet3-17": Workload(vision("mobilenet_v3_large"), 17),
@@ -99,6 +99,7 @@ def seeded_model(workload: Workload, attention: str) -> torch.nn.Module:
 
 def export(name: str, attention: str, folder: Path) -> None:
     """Writes the float16 model, its inputs, and PyTorch's float32 result on the CPU."""
+    torch.set_num_threads(2)  # Several exports run at once.
     workload = WORKLOADS[name]
     model = seeded_model(workload, attention)
     inputs = workload.inputs()
