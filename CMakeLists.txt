@@ -54,6 +54,8 @@ install(FILES "${UTF8_FILE}" DESTINATION treadle/lib)
 install(IMPORTED_RUNTIME_ARTIFACTS miniz::miniz DESTINATION treadle/lib)
 install(FILES "${WGPU_FOLDER}/resources/libwgpu_native-release.so" DESTINATION treadle/lib RENAME libwgpu_native.so)
 
+add_subdirectory(integrations/torch)
+
 if(TREADLE_TESTS)
   find_package(GTest CONFIG QUIET)
   require(GTest_FOUND gtest)

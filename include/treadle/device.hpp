@@ -11,7 +11,7 @@ struct DeviceInfo {
   std::string driver;  ///< "cuda", "vulkan" or "webgpu".
   std::string name;
   bool software = false;  ///< Runs on the CPU.
-  /// Those of "f16", "int64", "subgroups", "matrices", "async" and "warpgroups" that it has.
+  /// Those of "f16", "int64", "float64", "subgroups", "matrices", "async" and "warpgroups" that it has.
   std::vector<std::string> features{};
 };
 

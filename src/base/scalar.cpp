@@ -44,7 +44,9 @@ Scalar evaluate_float(Fn fn, DType result, double x, double y, double z) {
     case Fn::Add: return number(x + y);
     case Fn::Sub: return number(x - y);
     case Fn::Mul: return number(x * y);
-    case Fn::Div: return number(x / y);
+    case Fn::Div:
+    case Fn::Quotient: return number(x / y);
+    case Fn::Rem: return number(std::fmod(x, y));
     case Fn::Neg: return number(-x);
     case Fn::Abs: return number(std::abs(x));
     case Fn::Floor: return number(std::floor(x));
@@ -108,9 +110,10 @@ Scalar evaluate_int(Fn fn, DType result, int64_t x, int64_t y) {
     case Fn::Shl: return number(ux << (y & 63));
     case Fn::Shr: return number(x >> (y & 63));
     case Fn::Cast:
-    case Fn::LowWord: return number(x);
-    case Fn::HighWord: return number(x >> 32);
-    case Fn::PackWords: return number(ux | uy << 32);
+    case Fn::Narrow: return number(x);
+    case Fn::PackWords:
+      return is_float(result) ? Scalar::of_float(result, std::bit_cast<double>(ux | uy << 32))
+                              : number(ux | uy << 32);
     case Fn::LowBfloat: return Scalar::of_float(result, bfloat_value(x));
     case Fn::HighBfloat: return Scalar::of_float(result, bfloat_value(x >> 16));
     case Fn::LowHalf: return Scalar::of_float(result, half_value(x));
@@ -143,6 +146,10 @@ Scalar Scalar::of_int(DType dtype, int64_t value) {
   scalar.dtype_ = dtype;
   switch (dtype) {
     case DType::Bool: scalar.bits_ = value != 0 ? 1 : 0; break;
+    case DType::I8: scalar.bits_ = ((value & 0xff) ^ 0x80) - 0x80; break;
+    case DType::U8: scalar.bits_ = value & 0xff; break;
+    case DType::I16: scalar.bits_ = static_cast<std::int16_t>(value); break;
+    case DType::U16: scalar.bits_ = value & 0xffff; break;
     case DType::I32: scalar.bits_ = static_cast<std::int32_t>(value); break;
     case DType::U32: scalar.bits_ = static_cast<std::uint32_t>(value); break;
     default: scalar.bits_ = value;
@@ -152,7 +159,11 @@ Scalar Scalar::of_int(DType dtype, int64_t value) {
 
 Scalar Scalar::load(DType dtype, const std::byte* source) {
   switch (dtype) {
-    case DType::Bool: return of_int(dtype, read<std::uint8_t>(source));
+    case DType::Bool:
+    case DType::I8:
+    case DType::U8: return of_int(dtype, read<std::uint8_t>(source));
+    case DType::I16:
+    case DType::U16: return of_int(dtype, read<std::uint16_t>(source));
     case DType::I64: return of_int(dtype, read<int64_t>(source));
     case DType::F16: return of_float(dtype, read<_Float16>(source));
     case DType::BF16: return of_float(dtype, bfloat_value(read<std::uint16_t>(source)));
@@ -168,17 +179,18 @@ Scalar Scalar::lowest(DType dtype) {
 }
 
 Scalar Scalar::highest(DType dtype) {
-  switch (dtype) {
-    case DType::I32: return of_int(dtype, std::numeric_limits<std::int32_t>::max());
-    case DType::U32: return of_int(dtype, -1);
-    case DType::I64: return of_int(dtype, std::numeric_limits<int64_t>::max());
-    default: return of_float(dtype, kInfinity);
-  }
+  if (is_float(dtype)) return of_float(dtype, kInfinity);
+  return of_int(dtype,
+                is_unsigned(dtype) ? -1 : std::numeric_limits<int64_t>::max() >> (64 - 8 * size_of(dtype)));
 }
 
 void Scalar::store(std::byte* target) const {
   switch (dtype_) {
-    case DType::Bool: write(target, static_cast<std::uint8_t>(bits_)); break;
+    case DType::Bool:
+    case DType::I8:
+    case DType::U8: write(target, static_cast<std::uint8_t>(bits_)); break;
+    case DType::I16:
+    case DType::U16: write(target, static_cast<std::uint16_t>(bits_)); break;
     case DType::I64:
     case DType::F64: write(target, bits_); break;
     case DType::F16: write(target, static_cast<_Float16>(as_float())); break;
@@ -206,14 +218,14 @@ std::string to_string(const Scalar& value) {
 
 std::string_view name_of(Fn fn) {
   static constexpr auto kNames = std::to_array<std::string_view>({
-      "add",       "sub",          "mul",        "div",         "neg",        "abs",         "floor",
-      "ceil",      "round",        "sqrt",       "exp2",        "fma",        "fast_min",    "fast_max",
-      "eq",        "lt",           "le",         "and",         "or",         "xor",         "not",
-      "shl",       "shr",          "select",     "cast",        "bitcast",    "pack_halves", "low_half",
-      "high_half", "pack_bfloats", "low_bfloat", "high_bfloat", "pack_words", "low_word",    "high_word",
-      "rem",       "min",          "max",        "is_nan",      "exp",        "log",         "log1p",
-      "tanh",      "erf",          "sin",        "cos",         "pow",        "round_half",  "round_bfloat",
-      "narrow",
+      "add",        "sub",          "mul",        "div",         "neg",        "abs",         "floor",
+      "ceil",       "round",        "sqrt",       "exp2",        "fma",        "fast_min",    "fast_max",
+      "eq",         "lt",           "le",         "and",         "or",         "xor",         "not",
+      "shl",        "shr",          "select",     "cast",        "bitcast",    "pack_halves", "low_half",
+      "high_half",  "pack_bfloats", "low_bfloat", "high_bfloat", "pack_words", "low_word",    "high_word",
+      "rem",        "quotient",     "random",     "min",         "max",        "is_nan",      "exp",
+      "log",        "log1p",        "tanh",       "erf",         "sin",        "cos",         "pow",
+      "round_half", "round_bfloat", "narrow",
   });
   static_assert(kNames.size() == static_cast<std::size_t>(Fn::Narrow) + 1);
   return kNames[static_cast<std::size_t>(fn)];
@@ -223,6 +235,8 @@ Scalar evaluate(Fn fn, DType result, std::span<const Scalar> arguments) {
   const Scalar x = arguments[0];
   const Scalar y = arguments.size() > 1 ? arguments[1] : x;
   if (fn == Fn::Select) return x.as_int() != 0 ? y : arguments[2];
+  if (fn == Fn::LowWord || fn == Fn::HighWord)
+    return Scalar::of_int(result, static_cast<int64_t>(x.words() >> (fn == Fn::LowWord ? 0 : 32)));
   if (fn == Fn::Bitcast) {
     std::array<std::byte, 8> bytes{};
     x.store(bytes.data());

@@ -8,6 +8,11 @@
 
 namespace treadle {
 
+/// The dtype in which a kernel computes on values that are stored as `dtype`.
+constexpr DType computed_as(DType dtype) {
+  return is_half(dtype) ? DType::F32 : is_short(dtype) ? DType::I32 : dtype;
+}
+
 /// One value of any dtype. A float is held exactly as its dtype would hold it.
 class Scalar {
  public:
@@ -25,6 +30,8 @@ class Scalar {
   std::int64_t as_int() const;
   /// The bits of a 32-bit value as memory holds them.
   std::uint32_t word() const;
+  /// The same for a 64-bit value.
+  std::uint64_t words() const { return static_cast<std::uint64_t>(bits_); }
   bool is(double value) const { return as_float() == value; }
 
   friend auto operator<=>(const Scalar&, const Scalar&) = default;
@@ -72,12 +79,14 @@ enum class Fn : std::uint8_t {
   PackBfloats,  // The same for BF16. Not every target has these.
   LowBfloat,
   HighBfloat,
-  PackWords,  // Two U32 to an I64.
+  PackWords,  // Two U32 to the I64 or F64 that has their bits.
   LowWord,
   HighWord,
   // These are built from those above, in kernel/passes/lower_math.cpp.
-  Rem,  // Integers only; takes the dividend's sign.
-  Min,  // Propagates NaN.
+  Rem,       // Exact, with the dividend's sign.
+  Quotient,  // Of floats, rounded to nearest, which Div need not be.
+  Random,    // (counter, stream, key), all U32: 32 random bits.
+  Min,       // Propagates NaN.
   Max,
   IsNan,
   Exp,

@@ -95,18 +95,19 @@ std::vector<std::string> sources_of(const Group& group, bool (*counts)(Value)) {
 /// Gives each tensor a buffer, and each group its step.
 class Planner {
  public:
-  Planner(graph::Graph& graph, const std::vector<Group>& groups) : graph_(graph), pool_(plan_.buffers) {
+  Planner(graph::Graph& graph, const std::vector<Group>& groups, const CompileOptions& options)
+      : graph_(graph), options_(options), pool_(plan_.buffers) {
     for (const Group& group : groups) {
       for (const Value operand : group.operands) ++readers_[operand];
     }
-    for (const graph::Port& output : graph.outputs) ++readers_[output.value];
+    for (const graph::Port& output : graph.outputs) outputs_.insert(output.value);
     for (const graph::Port& input : graph.inputs) plan_.inputs.push_back(port(input));
   }
 
   void add_step(const Group& group, const Template& code) {
     std::vector<int> operands;
     for (const Value operand : group.operands) operands.push_back(buffer_of(operand));
-    operands.push_back(buffer_of(group.result));
+    for (const Value result : group.results()) operands.push_back(buffer_of(result));
     if (group.can_fault() && !plan_.status) plan_.status = add_buffer({});
     operands.push_back(plan_.status.value_or(-1));
     operands.push_back(code.scratch_bytes == 0 ? -1 : pool_.acquire(code.scratch_bytes));
@@ -117,13 +118,16 @@ class Planner {
                     sources_of(group, schedule::is_fallible),
                     code.listing,
                     {operands[group.result_operand()], 0, group.result->bytes()},
-                    group.result->dtype};
+                    group.result->dtype,
+                    is_prepared(group.result)};
+    const int64_t number = options_.fault_number && group.can_fault()
+                               ? options_.fault_number(step.fallible_sources)
+                               : std::ssize(plan_.steps) + 1;
     if (step.sources.empty()) step.sources = {group.result->source};
     for (plan::Variant& variant : step.variants) {
       for (plan::Launch& launch : variant.launches) {
         launch.kernel = intern(code.kernels[launch.kernel]);
-        std::ranges::replace(launch.parameters, Sym::size(schedule::kStepNumber),
-                             Sym(std::ssize(plan_.steps) + 1));
+        std::ranges::replace(launch.parameters, Sym::size(schedule::kStepNumber), Sym(number));
         for (plan::Binding& binding : launch.bindings) binding.buffer = operands[binding.buffer];
       }
     }
@@ -131,7 +135,9 @@ class Planner {
 
     if (operands.back() >= 0) pool_.release(operands.back());
     for (const Value operand : group.operands) {
-      if (--readers_[operand] == 0 && operand->kind > graph::Kind::Constant) pool_.release(buffers_[operand]);
+      if (--readers_[operand] == 0 && operand->kind > graph::Kind::Constant && is_pooled(operand) &&
+          !outputs_.contains(operand))
+        pool_.release(buffers_[operand]);
     }
   }
 
@@ -152,11 +158,20 @@ class Planner {
     return static_cast<int>(plan_.buffers.size()) - 1;
   }
 
+  bool is_prepared(Value node) const { return node->weights && !outputs_.contains(node); }
+
+  bool is_pooled(Value node) const {
+    return !node->overwrites() && !is_prepared(node) &&
+           !(options_.separate_outputs && outputs_.contains(node));
+  }
+
   int buffer_of(Value node) {
+    if (node->overwrites()) return buffer_of(node->inputs[0]);
     const auto [entry, is_new] = buffers_.try_emplace(node);
     if (is_new)
-      entry->second =
-          node->kind == graph::Kind::Constant ? add_buffer({node->data}) : pool_.acquire(node->bytes());
+      entry->second = node->kind == graph::Kind::Constant ? add_buffer({node->data})
+                      : is_pooled(node)                   ? pool_.acquire(node->bytes())
+                                                          : add_buffer({});
     return entry->second;
   }
 
@@ -167,8 +182,10 @@ class Planner {
   }
 
   graph::Graph& graph_;
+  const CompileOptions& options_;
   plan::Plan plan_;
   BufferPool pool_;
+  std::set<Value> outputs_;
   std::map<Value, int> readers_;
   std::map<Value, int> buffers_;
   std::map<std::string_view, int> kernels_;
@@ -180,13 +197,14 @@ plan::Plan compile(graph::Graph& graph, const Capabilities& capabilities, const 
   graph::optimize(graph, [&](DType dtype, int64_t key_width, int64_t value_width) {
     return options.fuse && schedule::attention_fits(capabilities, dtype, key_width, value_width);
   });
+  if (options.separate_outputs) graph::separate_outputs(graph);
   if (logging(Log::Ir)) log(Log::Ir, "graph\n{}", to_string(graph));
   for (const graph::Port& output : graph.outputs) check_storable(output.value, capabilities);
   const std::vector<Group> groups = schedule::fuse(graph, capabilities, options.fuse);
   for (const Group& group : groups) {
     for (const Value operand : group.operands) check_storable(operand, capabilities);
   }
-  for (const Value node : graph.order()) check_computable(node);
+  for (const Value node : graph.order()) check_computable(node, capabilities);
 
   std::vector<std::string> listings;
   std::map<std::string, std::size_t> numbers;
@@ -198,7 +216,7 @@ plan::Plan compile(graph::Graph& graph, const Capabilities& capabilities, const 
   }
   parallel_for(templates.size(), [&](std::size_t i) { generate(templates[i], capabilities, options); });
 
-  Planner planner(graph, groups);
+  Planner planner(graph, groups, options);
   for (std::size_t i = 0; i < groups.size(); ++i)
     planner.add_step(groups[i], templates[numbers[listings[i]]]);
   return planner.finish();

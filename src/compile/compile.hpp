@@ -12,6 +12,10 @@ struct CompileOptions {
   /// For fixed sizes: which of a group's candidates to use, given its listing. Candidate 0 is the default.
   /// Where this has no answer, the step gets a variant for each of the first `kTunedCandidates`.
   std::function<std::optional<std::size_t>(const std::string&)> tuned{};
+  /// The caller brings a buffer for each output, and it holds nothing else.
+  bool separate_outputs = false;
+  /// The number that a step reports on a fault, from its fallible sources. By default it is the step's own.
+  std::function<int(const std::vector<std::string>&)> fault_number{};
 };
 
 constexpr std::size_t kTunedCandidates = 16;

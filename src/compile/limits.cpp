@@ -15,12 +15,12 @@ void check_count(graph::Value node, const Sym& count) {
 
 }  // namespace
 
-void check_computable(graph::Value node) {
+void check_computable(graph::Value node, const kernel::Capabilities& capabilities) {
   using graph::Kind;
   const auto limit = [&](const Sym& count) { check_count(node, count); };
   const bool reads_f64 = !node->inputs.empty() && node->inputs[0]->dtype == DType::F64;
-  check<UnsupportedError>(node->dtype != DType::F64 && !reads_f64,
-                          "{}: float64 is not supported on any driver", node->source);
+  check<UnsupportedError>(capabilities.float64 || (node->dtype != DType::F64 && !reads_f64),
+                          "{}: this device has no float64", node->source);
 
   // Windows and broadcasts are never stored, so only what gets a single index is bounded.
   const bool is_virtual =

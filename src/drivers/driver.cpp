@@ -43,6 +43,11 @@ void Device::run(Transfers uploads, Recording* recording, Transfers downloads) {
   for (const auto& batch : std::span(out).subspan(1)) submit({}, nullptr, batch);
 }
 
+std::unique_ptr<Work> Device::start(const Batch& batch) {
+  const std::scoped_lock lock(queue_);
+  return submit_batch(batch);
+}
+
 std::vector<double> Device::time(std::span<const Dispatch> dispatches) {
   const std::scoped_lock lock(queue_);
   return dispatches.empty() ? std::vector<double>() : submit_timed(dispatches);

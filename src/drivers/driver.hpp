@@ -47,6 +47,20 @@ struct Transfer {
 };
 using Transfers = std::span<const Transfer>;
 
+/// Dispatches that have been started. It, and all that they use, must last until it is done.
+struct Work {
+  virtual ~Work() = default;
+  virtual bool done() = 0;
+};
+
+/// Dispatches, or else a recording of some.
+struct Batch {
+  std::span<const Dispatch> dispatches;
+  Recording* recording = nullptr;
+
+  static constexpr std::size_t kMostDispatches = 128;
+};
+
 /// Any thread may call a device. Work runs in the order of its dispatches, as far as they depend on each
 /// other.
 class Device {
@@ -62,8 +76,17 @@ class Device {
 
   /// Uploads, replays `recording` if there is one, downloads, and returns when all is done.
   void run(Transfers uploads, Recording* recording, Transfers downloads);
+  /// Starts a batch after all earlier work, and does not wait for it.
+  std::unique_ptr<Work> start(const Batch& batch);
   /// Runs the dispatches one after the other and gives the microseconds that each took on the device.
   std::vector<double> time(std::span<const Dispatch> dispatches);
+
+  // A device may share its memory and streams with other libraries in the process, as CUDA's does.
+
+  /// A buffer in which offsets are addresses, or null if the device does not share.
+  virtual Buffer* address_space() { return nullptr; }
+  /// Starts a batch on another library's stream. Then fills `downloads`, which waits for that stream.
+  virtual void start_on(void* /*stream*/, const Batch& /*batch*/, Transfers /*downloads*/) {}
 
  protected:
   /// What a transfer takes of a staging buffer.
@@ -82,6 +105,7 @@ class Device {
 
   /// As `run`, for transfers that are not empty and are bounded in total. One call runs at a time.
   virtual void submit(Transfers uploads, Recording* recording, Transfers downloads) = 0;
+  virtual std::unique_ptr<Work> submit_batch(const Batch& batch) = 0;
   virtual std::vector<double> submit_timed(std::span<const Dispatch> dispatches) = 0;
 
  private:

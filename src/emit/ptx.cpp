@@ -16,19 +16,21 @@ std::string_view suffix(DType dtype) {
     case DType::I64: return "s64";
     case DType::F16: return "f16";
     case DType::BF16: return "bf16";
+    case DType::F64: return "f64";
     default: return "f32";
   }
 }
 
 std::string_view bits(DType dtype) {
-  return dtype == DType::Bool ? "pred" : dtype == DType::I64 ? "b64" : "b32";
+  return dtype == DType::Bool ? "pred" : size_of(dtype) == 8 ? "b64" : "b32";
 }
 
 std::string conversion(DType from, DType to) {
   return format("cvt{}.{}.{} {{0}}, {{1}}",
-                is_float(to)     ? ".rn"
-                : is_float(from) ? ".rzi"
-                                 : "",
+                from == DType::F32 && to == DType::F64 ? ""
+                : is_float(to)                         ? ".rn"
+                : is_float(from)                       ? ".rzi"
+                                                       : "",
                 suffix(to), suffix(from));
 }
 
@@ -40,17 +42,20 @@ std::string_view pattern(Fn fn, DType operand, int architecture) {
   switch (fn) {
     case Fn::Add: return "add.{4} {0}, {1}, {2}";
     case Fn::Sub: return "sub.{4} {0}, {1}, {2}";
-    case Fn::Mul: return real ? "mul.f32 {0}, {1}, {2}" : "mul.lo.{4} {0}, {1}, {2}";
-    case Fn::Div: return real ? "div.full.f32 {0}, {1}, {2}" : "div.{4} {0}, {1}, {2}";
+    case Fn::Mul: return real ? "mul.{4} {0}, {1}, {2}" : "mul.lo.{4} {0}, {1}, {2}";
+    case Fn::Div:
+      if (operand == DType::F32) return "div.full.f32 {0}, {1}, {2}";
+      [[fallthrough]];
+    case Fn::Quotient: return real ? "div.rn.{4} {0}, {1}, {2}" : "div.{4} {0}, {1}, {2}";
     case Fn::Rem: return "rem.{4} {0}, {1}, {2}";
     case Fn::Neg: return "neg.{4} {0}, {1}";
     case Fn::Abs: return "abs.{4} {0}, {1}";
-    case Fn::Floor: return "cvt.rmi.f32.f32 {0}, {1}";
-    case Fn::Ceil: return "cvt.rpi.f32.f32 {0}, {1}";
-    case Fn::Round: return "cvt.rni.f32.f32 {0}, {1}";
-    case Fn::Sqrt: return "sqrt.approx.f32 {0}, {1}";
+    case Fn::Floor: return "cvt.rmi.{4}.{4} {0}, {1}";
+    case Fn::Ceil: return "cvt.rpi.{4}.{4} {0}, {1}";
+    case Fn::Round: return "cvt.rni.{4}.{4} {0}, {1}";
+    case Fn::Sqrt: return operand == DType::F32 ? "sqrt.approx.f32 {0}, {1}" : "sqrt.rn.f64 {0}, {1}";
     case Fn::Exp2: return "ex2.approx.ftz.f32 {0}, {1}";
-    case Fn::Fma: return "fma.rn.f32 {0}, {1}, {2}, {3}";
+    case Fn::Fma: return "fma.rn.{4} {0}, {1}, {2}, {3}";
     case Fn::FastMin: return "min.{4} {0}, {1}, {2}";
     case Fn::FastMax: return "max.{4} {0}, {1}, {2}";
     case Fn::Min: return "min.NaN.f32 {0}, {1}, {2}";
@@ -143,9 +148,8 @@ class Printer {
     if (!declared_[id]) {
       registers_ += format("  .reg .{} %v{}_<{}>;", bits(in.type.dtype), id, in.type.lanes);
       if (in.op == Op::Constant) {
-        const int64_t value = in.type.dtype == DType::I64 ? in.constant.as_int() : in.constant.word();
-        registers_ +=
-            format(" mov.{} %v{}_0, {:#x};", bits(in.type.dtype), id, static_cast<std::uint64_t>(value));
+        const std::uint64_t value = size_of(in.type.dtype) == 8 ? in.constant.words() : in.constant.word();
+        registers_ += format(" mov.{} %v{}_0, {:#x};", bits(in.type.dtype), id, value);
       }
       registers_ += '\n';
       declared_[id] = true;
@@ -295,6 +299,13 @@ class Printer {
                     address(in.buffer, in.args[0], bytes * in.type.lanes),
                     list(std::span(in.args).subspan(1)));
       }
+      case Op::AtomicAdd:
+        return line("red.global.add.{} {}, {}", suffix(kernel_[in.args[1]].type.dtype),
+                    address(in.buffer, in.args[0], 4), arg(1));
+      case Op::AtomicSwap:
+        return line(
+            "atom.global.cas.b32 %w, {0}, {1}, {2}; setp.eq.u32 %p, %w, {1}; mov.b32 {1}, %w; @%p bra end{3}",
+            address(in.buffer, in.args[0], 4), arg(1), arg(2), loops_.back());
       case Op::Declare:
         for (int i = 0; i < in.type.lanes; ++i) line("mov.{} {}, 0", bits(in.type.dtype), reg(id, i));
         return;
@@ -307,14 +318,17 @@ class Printer {
       case Op::Return: return line("ret");
       case Op::If: line("@!{} bra end{}", arg(0), id); break;
       case Op::Loop:
+        loops_.push_back(id);
         line("mov.u32 {0}, 0; setp.eq.u32 %p, {1}, 0; @%p bra end{2}; loop{2}: .pragma \"nounroll\"", reg(id),
              arg(0), id);
         break;
       default: return asynchronous(id);
     }
     block(in.body);
-    if (in.op == Op::Loop)
+    if (in.op == Op::Loop) {
       line("add.u32 {0}, {0}, 1; setp.lt.u32 %p, {0}, {1}; @%p bra loop{2}", reg(id), arg(0), id);
+      loops_.pop_back();
+    }
     body_ += format("end{}:\n", id);
   }
 
@@ -326,6 +340,7 @@ class Printer {
   const Capabilities& capabilities_;
   std::vector<int> offsets_;
   std::vector<bool> declared_;
+  std::vector<Id> loops_;
   std::string registers_;
   std::string body_;
 };

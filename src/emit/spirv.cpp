@@ -100,6 +100,7 @@ class Printer {
     const Word bits = 8 * size_of(t.dtype);
     if (t.dtype == DType::Bool) return m_.unique(spv::OpTypeBool, 0, {});
     if (t.dtype == DType::I64) m_.require(spv::CapabilityInt64);
+    if (t.dtype == DType::F64) m_.require(spv::CapabilityFloat64);
     if (t.dtype == DType::F16) m_.require(spv::CapabilityFloat16);
     if (is_float(t.dtype)) return m_.unique(spv::OpTypeFloat, 0, {bits});
     return m_.unique(spv::OpTypeInt, 0, {bits, t.dtype == DType::U32 ? 0U : 1U});
@@ -112,8 +113,9 @@ class Printer {
     const Word t = type({value.dtype()});
     if (value.dtype() == DType::Bool)
       return m_.unique(value.is(0) ? spv::OpConstantFalse : spv::OpConstantTrue, t, {});
-    if (value.dtype() != DType::I64) return m_.unique(spv::OpConstant, t, {value.word()});
-    return m_.unique(spv::OpConstant, t, {value.word(), static_cast<Word>(value.as_int() >> 32)});
+    if (size_of(value.dtype()) < 8) return m_.unique(spv::OpConstant, t, {value.word()});
+    return m_.unique(spv::OpConstant, t,
+                     {static_cast<Word>(value.words()), static_cast<Word>(value.words() >> 32)});
   }
 
   Word global(spv::StorageClass storage, Word of) {
@@ -210,6 +212,7 @@ class Printer {
   }
 
   Word convert(Word value, DType from, DType to) {
+    if (is_float(from) && is_float(to)) return code(spv::OpFConvert, {to}, {value});
     if (is_float(from))
       return code(to == DType::U32 ? spv::OpConvertFToU : spv::OpConvertFToS, {to}, {value});
     if (is_float(to))
@@ -275,7 +278,9 @@ class Printer {
     m_.add(Code, spv::OpLoopMerge, {merge, next, spv::LoopControlMaskNone});
     m_.add(Code, spv::OpBranchConditional, {more, body, merge});
     label(body);
+    const Word outer_end = std::exchange(loop_end_, merge);
     block(kernel_[id].body);
+    loop_end_ = outer_end;
     jump(next);
     label(next);
     m_.add(Code, spv::OpStore, {counter, code(spv::OpIAdd, {}, {ids_[id], u32(1)})});
@@ -311,6 +316,27 @@ class Printer {
     }
   }
 
+  void atomic(const Instruction& in, const Words& args) {
+    const Word scope =
+        u32(m_.has(spv::CapabilityVulkanMemoryModel) ? spv::ScopeQueueFamily : spv::ScopeDevice);
+    const Word place = address(in, args[0]);
+    if (in.op != Op::AtomicSwap) {
+      code(in.op == Op::AtomicAnd  ? spv::OpAtomicAnd
+           : in.op == Op::AtomicOr ? spv::OpAtomicOr
+                                   : spv::OpAtomicIAdd,
+           {}, {place, scope, u32(0), args[1]});
+      return;
+    }
+    const Word expected = code(spv::OpLoad, {}, {args[1]});
+    const Word seen =
+        code(spv::OpAtomicCompareExchange, {}, {place, scope, u32(0), u32(0), args[2], expected});
+    m_.add(Code, spv::OpStore, {args[1], seen});
+    const Word again = m_.new_id();
+    m_.add(Code, spv::OpBranchConditional,
+           {code(spv::OpIEqual, {DType::Bool}, {seen, expected}), loop_end_, again});
+    label(again);
+  }
+
   void effect(Id id, const Words& args) {
     const Instruction& in = kernel_[id];
     switch (in.op) {
@@ -322,13 +348,9 @@ class Printer {
         return m_.add(Code, spv::OpStore, marked(in, {address(in, args[0]), stored}));
       }
       case Op::AtomicAnd:
-      case Op::AtomicOr: {
-        const Word scope =
-            u32(m_.has(spv::CapabilityVulkanMemoryModel) ? spv::ScopeQueueFamily : spv::ScopeDevice);
-        code(in.op == Op::AtomicAnd ? spv::OpAtomicAnd : spv::OpAtomicOr, {},
-             {address(in, args[0]), scope, u32(0), args[1]});
-        return;
-      }
+      case Op::AtomicOr:
+      case Op::AtomicAdd:
+      case Op::AtomicSwap: return atomic(in, args);
       case Op::Set: return m_.add(Code, spv::OpStore, args);
       case Op::Barrier: {
         Word semantics = spv::MemorySemanticsAcquireReleaseMask | spv::MemorySemanticsWorkgroupMemoryMask;
@@ -369,6 +391,7 @@ class Printer {
   std::map<spv::BuiltIn, Word> builtins_;
   Word parameters_ = 0;
   Word glsl_ = 0;
+  Word loop_end_ = 0;
 };
 
 }  // namespace

@@ -17,6 +17,7 @@ std::string type_name(Type type) {
     case DType::U32: return "u32";
     case DType::I64: return "i64";
     case DType::F16: return "f16";
+    case DType::F64: return "f64";
     default: return "f32";
   }
 }
@@ -29,6 +30,10 @@ std::string literal(const Scalar& value) {
       // A constant expression must be finite, so the others pass through a function.
       return std::isfinite(value.as_float()) ? format("f32({:.9e})", value.as_float())
                                              : format("from_bits({:#x}u)", value.word());
+    case DType::F64:
+      return std::isfinite(value.as_float())
+                 ? format("{:.17e}lf", value.as_float())
+                 : format("bitcast<f64>(u64(bitcast<u32>(from_bits({:#x}u))) << 32u)", value.words() >> 32);
     default:
       if (value == Scalar::lowest(DType::I64)) return format("i64({} - 1)", value.as_int() + 1);
       return format("{}({})", type_name({value.dtype()}), value);
@@ -69,7 +74,7 @@ std::string_view pattern(Fn fn, DType operand) {
     case Fn::PackHalves: return "pack2x16float(vec2({1}, {2}))";
     case Fn::LowHalf: return "unpack2x16float({1}).x";
     case Fn::HighHalf: return "unpack2x16float({1}).y";
-    case Fn::PackWords: return "bitcast<i64>(u64({1}) | (u64({2}) << 32u))";
+    case Fn::PackWords: return "bitcast<{0}>(u64({1}) | (u64({2}) << 32u))";
     case Fn::LowWord: return "u32(bitcast<u64>({1}))";
     case Fn::HighWord: return "u32(bitcast<u64>({1}) >> 32u)";
     default: fail<InternalError>("internal error: {} was not lowered", name_of(fn));
@@ -130,7 +135,8 @@ class Printer {
       case Op::Thread: return "thread";
       case Op::Group: return in.immediate == 0 ? "group.x" : "group.y";
       case Op::Parameter: return format("parameters[{}][{}]", in.immediate / 4, in.immediate % 4);
-      case Op::Load: return element(in);
+      case Op::Load:
+        return kernel_.buffers[in.buffer].atomic ? format("atomicLoad(&{})", element(in)) : element(in);
       case Op::Extract: return format("{}[{}]", arg(in, 0), in.immediate);
       case Op::Get: return arg(in, 0);
       case Op::Shuffle:
@@ -156,6 +162,12 @@ class Printer {
                       join(std::span(in.args).subspan(1), ", ", [&](Id lane) { return name(lane); }));
       case Op::AtomicAnd: return format("atomicAnd(&{}, {});", element(in), arg(in, 1));
       case Op::AtomicOr: return format("atomicOr(&{}, {});", element(in), arg(in, 1));
+      case Op::AtomicAdd: return format("atomicAdd(&{}, {});", element(in), arg(in, 1));
+      case Op::AtomicSwap:
+        return format(
+            "let v{0} = atomicCompareExchangeWeak(&{1}, {2}, {3}); if v{0}.exchanged {{ break; }} {2} = "
+            "v{0}.old_value;",
+            id, element(in), arg(in, 1), arg(in, 2));
       case Op::Declare: return format("var v{} = {}();", id, type_name(in.type));
       case Op::Set: return format("{} = {};", arg(in, 0), arg(in, 1));
       case Op::Barrier: return "workgroupBarrier();";

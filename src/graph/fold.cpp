@@ -161,7 +161,8 @@ std::optional<Sym> map_symbols(const Operation& map, const std::vector<Sym>& arg
 }
 
 std::optional<std::vector<Sym>> fold_symbols(const Operation& operation) {
-  if (is_float(operation.dtype) || count_of(operation) > kSmallTensor) return std::nullopt;
+  if (is_float(operation.dtype) || is_short(operation.dtype) || count_of(operation) > kSmallTensor)
+    return std::nullopt;
   std::vector<std::vector<Sym>> inputs;
   for (const Value x : operation.inputs) {
     auto elements = symbols_of(x);
@@ -227,6 +228,7 @@ Value fold(const Operation& operation) {
   const Kind kind = operation.kind;
   if ((kind != Kind::Map && kind != Kind::Concat && kind != Kind::Gather) || !is_static(operation.shape))
     return {};
+  if (kind == Kind::Map && operation.fn == Fn::Random) return {};
   Graph& graph = *operation.inputs[0]->graph;
   if (!std::ranges::all_of(operation.inputs, is_constant)) {
     const auto values = fold_symbols(operation);

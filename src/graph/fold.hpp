@@ -13,7 +13,9 @@ Value fold(const Operation& operation);
 
 /// Whether `x` is a Constant, or a view of one that no run-time size affects.
 bool is_constant(Value x);
-/// A Constant with the elements of such an `x`.
+/// Whether `x` is worth repacking once: a constant, or weights.
+inline bool is_steady(Value x) { return x->weights || is_constant(x); }
+/// A Constant with the elements of an `x` that `is_constant`.
 Value materialize(Value x);
 
 /// The value of every element, if `x` repeats one constant.

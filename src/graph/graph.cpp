@@ -1,6 +1,9 @@
 #include "graph/graph.hpp"
 
+#include <algorithm>
+
 #include "base/check.hpp"
+#include "graph/fold.hpp"
 
 namespace treadle::graph {
 
@@ -8,6 +11,13 @@ std::strong_ordering operator<=>(Value a, Value b) { return (a ? a->id : -1) <=>
 
 Value Graph::add(Operation operation, Bytes data) {
   constexpr std::size_t kComparedByContent = 64;
+  if (!operation.inputs.empty()) {
+    operation.weights = operation.kind < Kind::Assign && operation.kind != Kind::Gather &&
+                        is_static(operation.shape) &&
+                        std::ranges::any_of(
+                            operation.inputs, [](Value x) { return x->weights; }) &&
+                        std::ranges::all_of(operation.inputs, is_steady);
+  }
   std::string identity = data.size() <= kComparedByContent
                              ? std::string(reinterpret_cast<const char*>(data.data()), data.size())
                              : format("{}", static_cast<const void*>(data.data()));

@@ -34,25 +34,39 @@ enum class Kind : std::uint8_t {
   Constant,   // `data`.
   Symbols,    // A small tensor of sizes: its elements are `index`.
   Iota,       // One axis; each element is its position.
+  Argument,   // One number that each run brings: `index` names its words.
   Scores,     // Stands for the query-key product in the logits of an Attention.
   View,       // inputs[0] at `index` where no condition is negative, and `fill` elsewhere.
   Map,        // fn(inputs...), which all have this shape.
   Concat,     // Along axes[0].
   Gather,     // inputs[0] at `index`, but on each of `axes` at the value of the matching later input.
-  Stored,     // inputs[0], laid out in memory in row-major order.
+  Stored,     // inputs[0], laid out in memory in row-major order. With a `number`, it is never dropped.
+  Assign,     // inputs[0], whose memory is overwritten at `index` with the elements of inputs[1].
   Reduce,     // Over `axes`, which stay, with extent 1.
   Contract,   // Each input has its share of the axes by `roles`, then the summed axes.
   Attention,  // softmax(logits) times values, from (queries, keys, values, logits).
+  Scan,       // The `reduction` of the elements up to each one, along axes[0].
   Scatter,    // inputs[0] with the elements of inputs[1] written where a Gather would read them.
 };
 
 /// An arg-reduction takes one axis and gives I64. NaN wins in all but the sum and the product.
-enum class Reduction : std::uint8_t { Sum, Product, Min, Max, ArgMin, ArgMax, LastArgMin, LastArgMax };
+enum class Reduction : std::uint8_t {
+  Sum,
+  Product,
+  Min,
+  Max,
+  LogSumExp,
+  ArgMin,
+  ArgMax,
+  LastArgMin,
+  LastArgMax
+};
 
 /// Which inputs of a Contract have an axis of its result: both, the first or the second.
 enum class Role : std::uint8_t { Batch, Row, Column };
 
-/// What a node computes. Index expressions are over `axes_of(shape)`; a Scatter's are over its updates.
+/// What a node computes. Index expressions are over `axes_of(shape)`; those of an Assign or a
+/// Scatter are over inputs[1].
 struct Operation {
   Kind kind;
   DType dtype;
@@ -69,6 +83,13 @@ struct Operation {
   std::optional<Coordinates> inverse{};
   /// Attention gives zeros, not NaN, for a row whose softmax is not defined.
   bool zero_undefined_rows = false;
+  /// A Scatter combines its updates with what is there by `reduction`.
+  bool combines = false;
+  /// A Scatter overwrites the memory of inputs[0], as an Assign does.
+  bool in_place = false;
+  /// An Input seldom changes between runs. Other nodes are weights if they are computed element by element
+  /// from weights and constants alone.
+  bool weights = false;
   int number = 0;
 
   friend auto operator<=>(const Operation&, const Operation&) = default;
@@ -85,6 +106,8 @@ struct Node : Operation {
   Sym bytes() const { return count() * size_of(dtype); }
   /// Whether it needs a schedule of its own, and cannot be computed element by element.
   bool is_anchor() const { return kind >= Kind::Reduce; }
+  /// Nodes that read inputs[0] see it as it was before this one.
+  bool overwrites() const { return kind == Kind::Assign || in_place; }
   bool is_map(Fn which) const { return kind == Kind::Map && fn == which; }
   /// A cast from a 16-bit float to F32, which costs nothing, since kernels compute in F32.
   bool widens() const { return is_map(Fn::Cast) && is_half(inputs[0]->dtype) && dtype == DType::F32; }

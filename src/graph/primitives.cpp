@@ -1,6 +1,7 @@
 #include "graph/primitives.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/check.hpp"
 #include "graph/fold.hpp"
@@ -27,10 +28,10 @@ void check_indexable(Value x, Value index) {
 
 }  // namespace
 
-Value input(Graph& graph, std::string name, DType dtype, Shape shape) {
+Value input(Graph& graph, std::string name, DType dtype, Shape shape, bool weights) {
   const auto number = static_cast<int>(graph.inputs.size());
-  const Value value =
-      graph.add({.kind = Kind::Input, .dtype = dtype, .shape = std::move(shape), .number = number});
+  const Value value = graph.add(
+      {.kind = Kind::Input, .dtype = dtype, .shape = std::move(shape), .weights = weights, .number = number});
   graph.inputs.push_back({std::move(name), value});
   return value;
 }
@@ -62,6 +63,11 @@ Value iota(Graph& graph, DType dtype, const Sym& count) {
   std::vector<Sym> values;
   while (std::ssize(values) < count.constant()) values.emplace_back(std::ssize(values));
   return symbols(graph, dtype, {count}, values);
+}
+
+Value positions(Graph& graph, DType dtype, const Shape& shape, const Sym& expression) {
+  return view(graph.add({Kind::Iota, dtype, {std::numeric_limits<std::int32_t>::max()}}), shape,
+              {expression});
 }
 
 Value map(Fn fn, DType result, Values inputs) {
@@ -121,18 +127,51 @@ Value gather(Value x, const Values& indices, std::vector<int> axes, Coordinates 
                  .index = std::move(index)});
 }
 
-Value scatter(Value x, Value updates, const Values& indices, std::vector<int> axes, Coordinates index) {
+Value scatter(Value x, Value updates, const Values& indices, std::vector<int> axes, Coordinates index,
+              std::optional<Reduction> reduction) {
   check_indexable(x, updates);
   if (updates->count() == 0) return x;
   return finish({.kind = Kind::Scatter,
                  .dtype = x->dtype,
                  .shape = x->shape,
                  .inputs = prepend({x, updates}, indices),
+                 .reduction = reduction.value_or(Reduction::Sum),
                  .axes = std::move(axes),
-                 .index = std::move(index)});
+                 .index = std::move(index),
+                 .combines = reduction.has_value()});
 }
 
 Value stored(Value x) { return finish({Kind::Stored, x->dtype, x->shape, {x}}); }
+
+Value packed(Value x) {
+  return is_constant(x)
+             ? materialize(x)
+             : finish(
+                   {.kind = Kind::Stored, .dtype = x->dtype, .shape = x->shape, .inputs = {x}, .number = -1});
+}
+
+Value assign(Value target, Value value, Coordinates index) {
+  if (value->count() == 0) return target;
+  if (value->kind == Kind::Scatter && value->inputs[0] == target && index == axes_of(target->shape)) {
+    Operation in_place = *value;
+    in_place.in_place = true;
+    return finish(std::move(in_place));
+  }
+  return finish({.kind = Kind::Assign,
+                 .dtype = target->dtype,
+                 .shape = target->shape,
+                 .inputs = {target, value},
+                 .index = std::move(index)});
+}
+
+Value scan(Reduction reduction, Value x, int axis) {
+  return finish({.kind = Kind::Scan,
+                 .dtype = is_arg(reduction) ? DType::I64 : x->dtype,
+                 .shape = x->shape,
+                 .inputs = {x},
+                 .reduction = reduction,
+                 .axes = {axis}});
+}
 
 Shape reduced_shape(Shape shape, const std::vector<int>& axes) {
   for (const int axis : axes) shape[axis] = 1;

@@ -6,11 +6,13 @@
 
 namespace treadle::graph {
 
-Value input(Graph& graph, std::string name, DType dtype, Shape shape);
+Value input(Graph& graph, std::string name, DType dtype, Shape shape, bool weights = false);
 Value constant(Graph& graph, DType dtype, Shape shape, Bytes data);
 Value full(Graph& graph, const Shape& shape, Scalar value);
 Value symbols(Graph& graph, DType dtype, Shape shape, std::vector<Sym> values);
 Value iota(Graph& graph, DType dtype, const Sym& count);
+/// Each element is the value of `expression`, which is over `axes_of(shape)`. It takes no memory.
+Value positions(Graph& graph, DType dtype, const Shape& shape, const Sym& expression);
 
 struct ViewOptions {
   std::vector<Sym> conditions{};
@@ -38,10 +40,17 @@ Sym position_in_source(const Node& view);
 Value map(Fn fn, DType result, Values inputs);
 Value concat(Values inputs, int axis);
 Value gather(Value x, const Values& indices, std::vector<int> axes, Coordinates index);
-Value scatter(Value x, Value updates, const Values& indices, std::vector<int> axes, Coordinates index);
+/// With a `reduction`, whose dtype has 32 bits or is an I64 sum, updates combine with what is there.
+Value scatter(Value x, Value updates, const Values& indices, std::vector<int> axes, Coordinates index,
+              std::optional<Reduction> reduction = {});
 Value stored(Value x);
+/// `x` in memory of its own, in row-major order: a Constant if it can be folded.
+Value packed(Value x);
+/// `target` is an Input or overwrites one. No two elements of `value` have the same `index`.
+Value assign(Value target, Value value, Coordinates index);
 
 Value reduce(Reduction reduction, Value x, std::vector<int> axes);
+Value scan(Reduction reduction, Value x, int axis);
 Shape reduced_shape(Shape shape, const std::vector<int>& axes);
 constexpr bool is_arg(Reduction reduction) { return reduction >= Reduction::ArgMin; }
 /// The value that leaves a reduction unchanged.

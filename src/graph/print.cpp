@@ -12,14 +12,19 @@ std::string attributes(const Node& node) {
   switch (node.kind) {
     case Kind::Constant:
       return node.count() == 1 ? format(" {}", Scalar::load(node.dtype, node.data.data())) : "";
+    case Kind::Argument:
     case Kind::Symbols: return " " + shape_text(node.index);
     case Kind::View:
       if (node.conditions.empty()) return " at " + shape_text(node.index);
       return format(" at {} if {} >= 0 else {}", shape_text(node.index), shape_text(node.conditions),
                     node.fill);
+    case Kind::Assign: return " at " + shape_text(node.index);
     case Kind::Gather:
-    case Kind::Scatter: return format(" at {} indexed on {}", shape_text(node.index), shape_text(node.axes));
+    case Kind::Scatter:
+      return format(" at {} indexed on {}{}", shape_text(node.index), shape_text(node.axes),
+                    node.in_place ? " in place" : "");
     case Kind::Concat:
+    case Kind::Scan:
     case Kind::Reduce: return " over " + shape_text(node.axes);
     case Kind::Contract:
       return " as " + join(node.roles, ", ", [](Role role) { return nth(role, {"batch", "row", "column"}); });
@@ -28,14 +33,15 @@ std::string attributes(const Node& node) {
   }
 }
 
-std::string_view operation_name(const Node& node) {
-  if (node.kind == Kind::Map) return name_of(node.fn);
-  if (node.kind == Kind::Reduce) {
-    return nth(node.reduction, {"reduce_sum", "reduce_product", "reduce_min", "reduce_max", "arg_min",
-                                "arg_max", "last_arg_min", "last_arg_max"});
-  }
-  return nth(node.kind, {"input", "constant", "symbols", "iota", "scores", "view", "map", "concat", "gather",
-                         "stored", "reduce", "contract", "attention", "scatter"});
+std::string operation_name(const Node& node) {
+  if (node.kind == Kind::Map) return std::string(name_of(node.fn));
+  const std::string_view kind =
+      nth(node.kind, {"input", "constant", "symbols", "iota", "argument", "scores", "view", "map", "concat",
+                      "gather", "stored", "assign", "reduce", "contract", "attention", "scan", "scatter"});
+  if (node.kind != Kind::Reduce && node.kind != Kind::Scan && !node.combines) return std::string(kind);
+  return format("{}_{}", kind,
+                nth(node.reduction, {"sum", "product", "min", "max", "log_sum_exp", "arg_min", "arg_max",
+                                     "last_arg_min", "last_arg_max"}));
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ void Capabilities::disable(std::string_view name) {
     f16 = false;
     matrix = 0;
   } else if (name == "int64") {
-    int64 = false;
+    int64 = float64 = false;
   } else if (name == "subgroups") {
     subgroup = 0;
     matrix = 0;
@@ -46,6 +46,7 @@ Capabilities cuda_capabilities(int compute_capability) {
   return {.target = Target::Ptx,
           .f16 = true,
           .int64 = true,
+          .float64 = true,
           .rounds_halves = true,
           .subgroup = 32,
           .matrix = 16,

@@ -12,6 +12,8 @@ struct Capabilities {
   Target target = Target::Wgsl;
   bool f16 = false;                  ///< Can store a single F16.
   bool int64 = false;                ///< Has 64-bit integer arithmetic.
+  bool float64 = false;              ///< Has F64 arithmetic, and `int64`.
+  bool rounds_quotients = false;     ///< Div rounds to nearest.
   bool rounds_halves = false;        ///< PackHalves rounds to nearest; some devices truncate.
   bool float_controls = false;       ///< A kernel can ask that NaN and infinity be kept.
   bool vulkan_memory_model = false;  ///< Kernels use it. Cooperative matrices need it.

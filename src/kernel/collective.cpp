@@ -21,6 +21,19 @@ Values Collective::combine(Values state, int stride, int count, const Combine& c
   return state;
 }
 
+std::pair<Values, Values> Collective::scan(Values state, Values none, int count, const Combine& combine) {
+  for (int stride = 1; stride < count; stride *= 2) {
+    const Value is_upper = 0 < (b_.index(b_.thread()) & stride);
+    state = this->combine(state, stride, 2, [&](const Values& a, const Values& b) {
+      // A shuffle gives this thread's state first, and shared memory the lower thread's.
+      const Values extended = combine(stride < subgroup_ ? b : a, none);
+      for (std::size_t i = 0; i < none.size(); ++i) none[i] = select(is_upper, extended[i], none[i]);
+      return combine(a, b);
+    });
+  }
+  return {none, state};
+}
+
 Values Collective::through_shared(const Values& state, int stride, int count, const Combine& combine) {
   if (buffer_ < 0) buffer_ = b_.add_buffer({Access::Shared, 0});
   const int64_t threads = b_.kernel().threads;

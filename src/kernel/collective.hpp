@@ -16,6 +16,10 @@ class Collective {
   /// Both are powers of two, `combine` commutes, and the whole workgroup takes part.
   Values combine(Values state, int stride, int count, const Combine& combine);
 
+  /// For `count` neighbouring threads: the combination of the states before this thread's, starting from
+  /// `none`, and that of all.
+  std::pair<Values, Values> scan(Values state, Values none, int count, const Combine& combine);
+
  private:
   Values through_shared(const Values& state, int stride, int count, const Combine& combine);
 

@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <numbers>
+#include <utility>
 
 #include "kernel/value.hpp"
 
@@ -19,16 +20,23 @@ constexpr std::uint32_t kInfinityBits = 0x7f800000;
 Value bits(Value x) { return bitcast(x, DType::U32); }
 Value from_bits(Value word) { return bitcast(word, DType::F32); }
 Value magnitude_bits(Value x) { return bits(x) & ~kSignBit; }
-Value is_finite(Value x) { return magnitude_bits(x) < kInfinityBits; }
-Value times_sign_of(Value value, Value x) { return from_bits(bits(value) ^ (bits(x) & kSignBit)); }
-Value exp2(Value x) { return call(Fn::Exp2, {x}); }
 
-/// Coefficients go from the highest power down.
-Value polynomial(Value x, std::initializer_list<double> coefficients) {
-  Value sum = like(x, *coefficients.begin());
-  for (const double coefficient : std::span(coefficients).subspan(1)) sum = fma(sum, x, coefficient);
-  return sum;
+/// The word of an F32 or F64 that has its sign and exponent.
+Value top(Value x) { return to_words({x}, x.dtype()).back(); }
+Value with_top(Value x, Value word) {
+  Values words = to_words({x}, x.dtype());
+  words.back() = word;
+  return from_words(words, x.dtype(), 1)[0];
 }
+/// That word without the sign, and odd if any lower bit is set, so that it compares as the whole would.
+Value magnitude_top(Value x) {
+  const Value word = top(x) & ~kSignBit;
+  return x.dtype() == DType::F32 ? word
+                                 : word | call(Fn::FastMin, {to_words({x}, DType::F64)[0], like(word, 1)});
+}
+Value infinity_top(Value x) { return top(like(x, kInfinity)); }
+
+Value exp2(Value x) { return call(Fn::Exp2, {x}); }
 
 Value extreme(Fn fast, Value x, Value y) {
   const Value plain = call(fast, {x, y});
@@ -39,6 +47,16 @@ Value extreme(Fn fast, Value x, Value y) {
 Value log_near_one(Value f) {
   const Value s = f / (f + 2);
   return s * polynomial(s * s, {2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, 2});
+}
+
+/// `x` is (1 + fraction) 2^exponent, with 1 + fraction between the roots of a half and of two.
+std::pair<Value, Value> split_at_root(Value x) {
+  constexpr std::uint32_t kRootOfHalf = 0x3f3504f3;
+  // A subnormal is its mantissa, as an integer, times 2^-149.
+  const Value subnormal = bits(x) < 0x800000;
+  const Value moved = select(subnormal, bits(cast(bits(x), DType::F32)), bits(x)) - kRootOfHalf;
+  return {cast(bitcast(moved, DType::I32) >> 23, DType::F32) - select(subnormal, like(x, 149), 0),
+          from_bits((moved & 0x7fffff) + kRootOfHalf) - 1};
 }
 
 /// sin(|x| + quarter_turns * pi / 2). The mantissa is multiplied, in integers, by the 96 bits of 2 / pi
@@ -75,6 +93,20 @@ Value sine(Value x, int quarter_turns) {
   return select(is_finite(x), result, kNan);
 }
 
+/// x^y for x >= 0. The exponent of x is multiplied apart, so the error does not grow with the result.
+Value positive_power(Value x, Value y) {
+  if (x.dtype() == DType::F64) return *of_double(Fn::Exp, y * *of_double(Fn::Log, x));
+  const auto [exponent, fraction] = split_at_root(x);
+  const Value high = from_bits(bits(y) & 0xfffff000U);
+  const Value whole = call(Fn::Round, {high * exponent});
+  const Value rest =
+      fma(y * log2e, log_near_one(fraction), fma(y - high, exponent, fma(high, exponent, -whole)));
+  const Value rough = y * log(x);
+  const Value ordinary = (magnitude_bits(rough) < bits(like(x, 87))) & (abs(whole) < 120) & (abs(rest) < 120);
+  return select(ordinary, exp2(rest) * from_bits(bitcast(cast(whole, DType::I32) + 127, DType::U32) << 23),
+                exp(rough));
+}
+
 /// By squaring. A negative exponent gives 0 unless the base is 1 or -1.
 Value integer_power(Value x, Value y) {
   const auto state = variables({like(x, 1), x, abs(y)});
@@ -100,7 +132,51 @@ std::optional<Value> against_finite_math(Fn fn, Value x, Value y) {
   return fn == Fn::Eq || fn == Fn::Le ? std::optional(~math::is_nan(x)) : std::nullopt;
 }
 
-Value is_nan(Value x) { return kInfinityBits < magnitude_bits(x); }
+Value polynomial(Value x, const std::vector<double>& coefficients) {
+  Value sum = like(x, coefficients[0]);
+  for (const double coefficient : std::span(coefficients).subspan(1)) sum = fma(sum, x, coefficient);
+  return sum;
+}
+
+Value random(Value counter, Value stream, Value key) {
+  const auto wide = [](Value word) {
+    return word.builder->apply(Fn::PackWords, DType::I64, {word, like(word, 0)});
+  };
+  for (int round = 0; round < 10; ++round, key = key + 0x9e3779b9U) {
+    const Values product = to_words({wide(counter) * 0xd256d193U}, DType::I64);
+    counter = product[1] ^ key ^ std::exchange(stream, product[0]);
+  }
+  return counter;
+}
+
+Value is_zero(Value x) { return magnitude_top(x) == 0; }
+Value is_finite(Value x) { return magnitude_top(x) < infinity_top(x); }
+Value times_sign_of(Value value, Value x) { return with_top(value, top(value) ^ (top(x) & kSignBit)); }
+
+Value quotient(Value x, Value y) {
+  const Value rough = x / y;
+  const Value better = rough + fma(-rough, y, x) / y;
+  return select(is_finite(better) & ~is_zero(rough), better, rough);
+}
+
+/// Long division: each subtraction is of numbers within a factor of two, and so is exact.
+Value remainder(Value x, Value y) {
+  const int point = x.dtype() == DType::F32 ? 23 : 20;
+  const Value subnormal = magnitude_top(y) >> point == 0;
+  const Value normal = select(subnormal, abs(y) * 0x1p60, abs(y));
+  const Value defined = is_finite(x) & ~math::is_nan(y) & ~is_zero(normal);
+  const Value exponent = magnitude_top(x) >> point;
+  const Value steps = exponent + select(subnormal, like(exponent, 61), 1) - (top(normal) >> point);
+  const auto state =
+      variables({abs(x), with_top(normal, (top(normal) & ((1 << point) - 1)) | exponent << point)});
+  x.builder->loop(select(defined & (abs(y) <= abs(x)), steps, 0), [&](Value) {
+    const Values now = get(state);
+    set(state, {select(now[1] <= now[0], now[0] - now[1], now[0]), now[1] * 0.5});
+  });
+  return select(defined, times_sign_of(state[0].get(), x), kNan);
+}
+
+Value is_nan(Value x) { return infinity_top(x) < magnitude_top(x); }
 Value min(Value x, Value y) { return extreme(Fn::FastMin, x, y); }
 Value max(Value x, Value y) { return extreme(Fn::FastMax, x, y); }
 
@@ -119,7 +195,10 @@ Value round_bfloat(Value x) {
       select(math::is_nan(x), 0x7fc00000, (bits(x) + 0x7fff + (bits(x) >> 16 & 1)) & 0xffff0000U));
 }
 
-Value sqrt(Value x) { return select(kSignBit < bits(x), kNan, call(Fn::Sqrt, {x})); }
+Value sqrt(Value x) {
+  const Value negative = x.dtype() == DType::F32 ? kSignBit < bits(x) : x < 0;
+  return select(negative, kNan, call(Fn::Sqrt, {x}));
+}
 
 Value exp(Value x) {
   constexpr double kHigh = static_cast<float>(log2e);
@@ -129,13 +208,8 @@ Value exp(Value x) {
 }
 
 Value log(Value x) {
-  constexpr std::uint32_t kRootOfHalf = 0x3f3504f3;
-  // A subnormal is its mantissa, as an integer, times 2^-149.
-  const Value subnormal = bits(x) < 0x800000;
-  const Value moved = select(subnormal, bits(cast(bits(x), DType::F32)), bits(x)) - kRootOfHalf;
-  const Value exponent =
-      cast(bitcast(moved, DType::I32) >> 23, DType::F32) - select(subnormal, like(x, 149), 0);
-  const Value result = fma(exponent, ln2, log_near_one(from_bits((moved & 0x7fffff) + kRootOfHalf) - 1));
+  const auto [exponent, fraction] = split_at_root(x);
+  const Value result = fma(exponent, ln2, log_near_one(fraction));
   const Value special = select(bits(x) == kInfinityBits, x, kNan);
   return select(magnitude_bits(x) == 0, -kInfinity, select(bits(x) < kInfinityBits, result, special));
 }
@@ -166,12 +240,19 @@ Value cos(Value x) { return sine(x, 1); }
 
 Value pow(Value x, Value y) {
   if (!is_float(x.dtype())) return integer_power(x, y);
-  const Value magnitude = select((abs(x) == 1) & ~math::is_nan(y), 1, exp(y * log(abs(x))));
   const Value whole = call(Fn::Floor, {y}) == y;
+  // A few multiplications give small whole powers exactly wherever a float holds them.
+  const Value count = cast(call(Fn::FastMin, {abs(y), like(y, 16)}), DType::I32);
+  Value product = like(x, 1);
+  Value square = abs(x);
+  for (int bit = 1; bit < 16; bit *= 2, square = square * square)
+    product = select((count & bit) == 0, product, product * square);
+  const Value magnitude = select((abs(x) == 1) & ~math::is_nan(y), 1,
+                                 select(whole & (0 < y) & (y < 16), product, positive_power(abs(x), y)));
   const Value odd = whole & (call(Fn::Floor, {y * 0.5}) < y * 0.5);
   const Value result =
       select((x < 0) & is_finite(x) & ~whole, kNan, select(odd, times_sign_of(magnitude, x), magnitude));
-  return select((magnitude_bits(y) == 0) | (bits(x) == bits(like(x, 1))), 1, result);
+  return select(is_zero(y) | (~math::is_nan(x) & (x == 1)), 1, result);
 }
 
 }  // namespace treadle::kernel::math

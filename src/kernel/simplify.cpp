@@ -51,7 +51,6 @@ std::optional<Value> simplify_integer(Fn fn, DType result, const Values& args) {
     }
     case Fn::PackHalves: return rejoined(args, Fn::LowHalf, Fn::HighHalf);
     case Fn::PackBfloats: return rejoined(args, Fn::LowBfloat, Fn::HighBfloat);
-    case Fn::PackWords: return rejoined(args, Fn::LowWord, Fn::HighWord);
     case Fn::LowWord: return argument(args[0], Fn::PackWords, 0);
     case Fn::HighWord: return argument(args[0], Fn::PackWords, 1);
     default: return std::nullopt;
@@ -65,7 +64,7 @@ std::optional<Value> simplify(Fn fn, DType result, const Values& args) {
   if (fn == Fn::Select) {
     return x.is_constant() || args[1].id == args[2].id ? std::optional(args[x.is(0) ? 2 : 1]) : std::nullopt;
   }
-  if (std::ranges::all_of(args, &Value::is_constant)) {
+  if (fn != Fn::Random && std::ranges::all_of(args, &Value::is_constant)) {
     std::vector<Scalar> constants;
     for (const Value arg : args) constants.push_back(arg.instruction().constant);
     return x.builder->constant(evaluate(fn, result, constants));
@@ -73,6 +72,10 @@ std::optional<Value> simplify(Fn fn, DType result, const Values& args) {
   if ((fn == Fn::Cast || fn == Fn::Bitcast || fn == Fn::Narrow) && x.dtype() == result) return x;
   if (fn == Fn::Bitcast) {
     if (const auto inner = argument(x, Fn::Bitcast)) return bitcast(*inner, result);
+  }
+  if (fn == Fn::PackWords) {
+    const auto whole = rejoined(args, Fn::LowWord, Fn::HighWord);
+    return whole && whole->dtype() == result ? whole : std::nullopt;
   }
   if (!is_float(result)) return simplify_integer(fn, result, args);
   if (fn == Fn::Mul) return beside(args, 1);

@@ -13,7 +13,11 @@ Values to_words(const Values& lanes, DType dtype) {
       if (i % 2 != 0) continue;
       words.push_back(b.apply(half_fns(dtype).pack, DType::U32,
                               {lanes[i], i + 1 < lanes.size() ? lanes[i + 1] : b.f32(0)}));
-    } else if (dtype == DType::I64) {
+    } else if (is_short(dtype)) {
+      const auto bit = static_cast<int>(i) * size_of(dtype) % 4 * 8;
+      if (bit == 0) words.push_back(b.u32(0));
+      words.back() = words.back() | (bitcast(lanes[i], DType::U32) & ((1 << 8 * size_of(dtype)) - 1)) << bit;
+    } else if (size_of(dtype) == 8) {
       for (const Fn half : {Fn::LowWord, Fn::HighWord})
         words.push_back(b.apply(half, DType::U32, {lanes[i]}));
     } else {
@@ -36,11 +40,33 @@ Values from_words(const Values& words, DType dtype, int lanes) {
         values.push_back(
             b.apply(i % 2 == 0 ? half_fns(dtype).low : half_fns(dtype).high, DType::F32, {word}));
         break;
+      case DType::I8:
+      case DType::U8:
+      case DType::I16:
+      case DType::U16:
+        values.push_back(wrap(bitcast(word >> (i * size_of(dtype) % 4 * 8), DType::I32), dtype));
+        break;
+      case DType::F64:
       case DType::I64: values.push_back(b.apply(Fn::PackWords, dtype, {word, words[first + 1]})); break;
       default: values.push_back(bitcast(word, dtype));
     }
   }
   return values;
+}
+
+Value wrap(Value x, DType dtype) {
+  const int bits = 8 * size_of(dtype);
+  return is_unsigned(dtype) ? x & ((1 << bits) - 1) : x << (32 - bits) >> (32 - bits);
+}
+
+void update_atomically(int buffer, Value index, const std::function<Value(Value)>& change) {
+  Builder& b = *index.builder;
+  const Variable seen = b.declare({});
+  b.loop(b.u32(-1), [&](Value) {
+    b.add({.op = Op::AtomicSwap,
+           .args = {index.id, seen.declaration.id, change(seen.get()).id},
+           .buffer = buffer});
+  });
 }
 
 std::vector<Variable> variables(const Values& initial) {

@@ -81,6 +81,12 @@ Values to_words(const Values& lanes, DType dtype);
 /// The first `lanes` elements of `dtype` in `words`.
 Values from_words(const Values& words, DType dtype, int lanes);
 
+/// An I32 as the short integer `dtype` holds it.
+Value wrap(Value x, DType dtype);
+
+/// Replaces a word of memory by `change` of it, which runs again if another thread came between.
+void update_atomically(int buffer, Value index, const std::function<Value(Value)>& change);
+
 std::vector<Variable> variables(const Values& initial);
 Values get(const std::vector<Variable>& variables);
 void set(const std::vector<Variable>& variables, const Values& values);

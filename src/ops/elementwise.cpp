@@ -15,7 +15,10 @@ bool is_defined(Fn fn, DType dtype) {
     case Fn::Or:
     case Fn::Xor:
     case Fn::Not: return !is_float(dtype);
-    case Fn::Rem: return !is_float(dtype) && dtype != DType::Bool;
+    case Fn::Random:
+    case Fn::Shl:
+    case Fn::Shr: return !is_float(dtype) && dtype != DType::Bool;
+    case Fn::Rem:
     case Fn::Add:
     case Fn::Sub:
     case Fn::Mul:
@@ -42,8 +45,6 @@ Value broadcast_map(Fn fn, DType result, Values inputs) {
   return graph::map(fn, result, inputs);
 }
 
-Value exp(Value x) { return apply(Fn::Exp, {x}); }
-
 /// Runs `body` on `x` as F32, so that its constants and steps are not rounded to a narrower float.
 template <class Body>
 Value in_float(Value x, Body body) {
@@ -59,9 +60,11 @@ Value like(Value model, double number) {
 
 Value cast(Value x, DType to) { return graph::map(Fn::Cast, to, {x}); }
 
-Value widen(Value x) { return is_half(x->dtype) ? cast(x, DType::F32) : x; }
+Value widen(Value x) { return cast(x, computed_as(x->dtype)); }
 
-Value narrow(Value x, DType to) { return graph::map(is_float(to) ? Fn::Narrow : Fn::Cast, to, {x}); }
+Value narrow(Value x, DType to) {
+  return graph::map(is_float(to) && is_float(x->dtype) ? Fn::Narrow : Fn::Cast, to, {x});
+}
 
 Value apply(Fn fn, Values inputs) {
   const DType dtype = inputs[0]->dtype;
@@ -89,6 +92,7 @@ Value pow(Value x, Value exponent) {
       power && exponent->rank() <= x->rank() && exponent->count() == 1) {
     if (power->is(1)) return x;
     if (power->is(2)) return x * x;
+    if (power->is(-1) && is_float(x->dtype)) return 1 / x;
     if (power->is(3)) return narrow(widen(x) * widen(x) * widen(x), x->dtype);
   }
   const DType common = is_float(x->dtype) || !is_float(exponent->dtype) ? widen(x)->dtype : DType::F32;

@@ -56,6 +56,13 @@ Value swap_last_axes(Value x) {
   return transpose(x, axes);
 }
 
+Value move_axis(Value x, int from, int to) {
+  Integers axes = axes_between(0, x->rank());
+  axes.erase(axes.begin() + from);
+  axes.insert(axes.begin() + to, from);
+  return transpose(x, axes);
+}
+
 Value squeeze(Value x, const Integers& axes) {
   const std::vector<int> dropped = normalize_axes(axes, x->rank());
   std::vector<int> kept;

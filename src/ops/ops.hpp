@@ -20,6 +20,8 @@ std::vector<int> normalize_axes(const Integers& axes, int rank);
 Integers axes_between(int64_t first, int64_t end);
 /// The size that both must have. Where that is not yet known, the graph comes to require it.
 Sym same_size(graph::Graph& graph, const Sym& a, const Sym& b, std::string_view what);
+/// A size that must not be dynamic.
+int64_t fixed(const Sym& size);
 Shape broadcast_shapes(graph::Graph& graph, const Shape& a, const Shape& b);
 
 // elementwise.cpp
@@ -42,16 +44,37 @@ TREADLE_OPERATOR(+, Fn::Add)
 TREADLE_OPERATOR(-, Fn::Sub)
 TREADLE_OPERATOR(*, Fn::Mul)
 TREADLE_OPERATOR(/, Fn::Div)
+TREADLE_OPERATOR(&, Fn::And)
+TREADLE_OPERATOR(|, Fn::Or)
 #undef TREADLE_OPERATOR
 
+inline Value operator-(Value x) { return apply(Fn::Neg, {x}); }
+inline Value operator~(Value x) { return apply(Fn::Not, {x}); }
+inline Value abs(Value x) { return apply(Fn::Abs, {x}); }
+inline Value floor(Value x) { return apply(Fn::Floor, {x}); }
+inline Value sqrt(Value x) { return apply(Fn::Sqrt, {x}); }
+inline Value exp(Value x) { return apply(Fn::Exp, {x}); }
+inline Value log(Value x) { return apply(Fn::Log, {x}); }
+inline Value log1p(Value x) { return apply(Fn::Log1p, {x}); }
+inline Value tanh(Value x) { return apply(Fn::Tanh, {x}); }
+inline Value is_nan(Value x) { return apply(Fn::IsNan, {x}); }
+inline Value minimum(Value a, Value b) { return apply(Fn::Min, {a, b}); }
+inline Value maximum(Value a, Value b) { return apply(Fn::Max, {a, b}); }
+inline Value equal(Value a, Value b) { return apply(Fn::Eq, {a, b}); }
+inline Value equal(Value a, double b) { return equal(a, like(a, b)); }
+inline Value where(Value condition, Value a, double b) { return where(condition, a, like(a, b)); }
+inline Value where(Value condition, double a, Value b) { return where(condition, like(b, a), b); }
+
 Value less(Value a, Value b);
+inline Value less(Value a, double b) { return less(a, like(a, b)); }
+inline Value less(double a, Value b) { return less(like(b, a), b); }
 /// Either bound may be absent.
 Value clip(Value x, Value low, Value high);
 Value pow(Value x, Value exponent);
-/// The remainder of integers, with the divisor's sign.
+/// The remainder, with the divisor's sign.
 Value modulo(Value a, Value b);
 Value sign(Value x);
-Value is_inf(Value x, bool negative, bool positive);
+Value is_inf(Value x, bool negative = true, bool positive = true);
 Value relu(Value x);
 Value leaky_relu(Value x, Value slope);
 Value elu(Value x, double alpha);
@@ -66,6 +89,8 @@ Value gelu(Value x, bool with_tanh);
 Value reshape(Value x, Shape shape);
 Value transpose(Value x, const Integers& axes);
 Value swap_last_axes(Value x);
+/// Moves axis `from` to position `to`.
+Value move_axis(Value x, int from, int to);
 Value squeeze(Value x, const Integers& axes);
 Value unsqueeze(Value x, const Integers& axes);
 Value expand(Value x, const Shape& shape);
@@ -86,12 +111,50 @@ Value triangle(Value x, const Sym& offset, bool upper);
 Value take(Value x, Value indices, int64_t axis);
 Value gather_elements(Value x, Value indices, int64_t axis);
 Value gather_nd(Value x, Value indices, int64_t batch_axes);
-Value scatter_elements(Value x, Value indices, Value updates, int64_t axis);
+/// With a `reduction`, updates combine with what is there, in no fixed order.
+Value scatter_elements(Value x, Value indices, Value updates, int64_t axis,
+                       std::optional<Reduction> reduction = {});
 Value scatter_nd(Value x, Value indices, Value updates);
+/// NumPy's indexing by arrays: one for each leading axis, or no value for a whole axis.
+Value pick(Value x, const Values& indices);
+Value put(Value x, const Values& indices, Value updates, std::optional<Reduction> reduction = {});
+
+// sorting.cpp
+
+/// Stable, with NaN above all else.
+Value arg_sort(Value x, int64_t axis, bool descending);
+/// Where each value would go, as I32, in the one sorted row or in that at its own leading coordinates.
+Value search_sorted(Value sorted, Value values, bool after_equals);
+
+// random.cpp. The key is an I64, and the same key gives the same numbers.
+
+Value random_integers(Value key, const Shape& shape);
+/// In [0, 1), on a grid that `dtype` holds exactly. This and the next give `computed_as(dtype)`.
+Value random_uniform(Value key, const Shape& shape, DType dtype);
+Value random_normal(Value key, const Shape& shape, DType dtype);
+
+// resample.cpp
+
+struct Resampling {
+  enum class Filter : std::uint8_t { Nearest, NearestCentre, Linear, Cubic };
+  Filter filter;
+  Sym from;
+  Sym to;
+  double scale = 0;  ///< If positive, it stands for `to / from`.
+  bool align_corners = false;
+  bool antialias = false;
+};
+/// A filter that has weights gives F32 or F64.
+Value resample(Value x, int axis, const Resampling& how);
+Value resample_gradient(Value gradient, int axis, const Resampling& how);
 
 // reductions.cpp. Reduced axes stay, with extent 1.
 
 Value reduce(Reduction reduction, Value x, const Integers& axes);
+/// The reduction of the elements up to each one.
+Value scan(Reduction reduction, Value x, int64_t axis);
+/// How many elements lie along `axes`, in the dtype that `x` is summed in.
+Value count_along(Value x, const Integers& axes);
 Value mean(Value x, const Integers& axes);
 Value log_sum_exp(Value x, const Integers& axes);
 Value softmax(Value x, const Integers& axes);
@@ -109,7 +172,7 @@ Value batch_norm(Value x, Value scale, Value bias, Value mean, Value variance, d
 /// A vector with an element for each channel, shaped to broadcast against `x`.
 Value per_channel(Value vector, Value x);
 
-// matmul.cpp and windows.cpp
+// matmul.cpp, attention.cpp, convolution.cpp and pooling.cpp
 
 Value matmul(Value a, Value b);
 
@@ -118,11 +181,18 @@ struct AttentionOptions {
   double softcap = 0;   ///< If positive, logits pass through a tanh that is bounded by this.
   Value mask{};         ///< True where a query may see a key, or else added to the logits.
   bool causal = false;  ///< Query i sees the keys up to i.
+  double dropout = 0;   ///< The chance that a weight is dropped, as drawn from `key`.
+  Value key{};
 };
 /// Each input is [batch, heads, length, width]. Adjacent heads of the queries may share keys and values.
 /// A query from which the mask hides every key gives zeros.
 
 Value attention(Value queries, Value keys, Value values, const AttentionOptions& options);
+/// What attention takes the softmax of.
+Value attention_logits(Value queries, Value keys, const AttentionOptions& options);
+/// Those of the queries, keys, values and logits, with no soft cap. `result` is what attention gave.
+Values attention_gradients(Value gradient, Value queries, Value keys, Value values, Value result,
+                           const AttentionOptions& options);
 
 /// A window that slides over the axes after the first two. Each member has an entry for each of them.
 struct Window {
@@ -134,7 +204,24 @@ struct Window {
   bool ceil_mode = false;
 };
 Value conv(Value x, Value weights, Value bias, const Window& window, int64_t groups);
-Value max_pool(Value x, const Window& window);
-Value average_pool(Value x, const Window& window, bool count_padding);
+/// The gradient of `conv` for an input whose spatial sizes are `space`.
+Value conv_transpose(Value x, Value weights, Value bias, const Window& window, int64_t groups,
+                     const Shape& space);
+Value conv_weight_gradient(Value gradient, Value x, const Window& window, int64_t groups);
+
+struct Maxima {
+  Value values;
+  Value positions;  ///< In the flattened spatial axes.
+};
+Maxima max_pool(Value x, const Window& window);
+Value max_pool_gradient(Value gradient, Value positions, const Window& window, const Shape& space);
+/// A positive `divisor` stands for the count of each window.
+Value average_pool(Value x, const Window& window, bool count_padding, int64_t divisor = 0);
+Value average_pool_gradient(Value gradient, const Window& window, const Shape& space, bool count_padding,
+                            int64_t divisor);
+/// These cut the last axes evenly into `space` windows, which may overlap.
+Maxima adaptive_max_pool(Value x, const Shape& space);
+Value adaptive_average_pool(Value x, const Shape& space);
+Value adaptive_average_pool_gradient(Value gradient, const Shape& input_space);
 
 }  // namespace treadle::ops

@@ -33,6 +33,11 @@ Sym same_size(graph::Graph& graph, const Sym& a, const Sym& b, std::string_view 
   return complexity(b) < complexity(a) ? b : a;
 }
 
+int64_t fixed(const Sym& size) {
+  check<UnsupportedError>(size.is_constant(), "expected a fixed size, not {}", size);
+  return size.constant();
+}
+
 Shape broadcast_shapes(graph::Graph& graph, const Shape& a, const Shape& b) {
   Shape shape = a.size() < b.size() ? b : a;
   for (std::size_t back = 1; back <= std::min(a.size(), b.size()); ++back) {

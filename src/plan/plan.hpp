@@ -70,6 +70,9 @@ struct Step {
   std::string listing;
   Binding result;
   DType dtype;
+  /// It reads only weights and constants, and its result keeps a buffer to itself. So it need run again only
+  /// when weights change.
+  bool prepares = false;
 };
 
 struct Port {

@@ -26,6 +26,7 @@ struct Driver {
         adapter.info.id = format("{}:{}", name, devices.size());
         for (const auto& [feature, present] : {std::pair("f16", has.f16),
                                                {"int64", has.int64},
+                                               {"float64", has.float64},
                                                {"subgroups", has.subgroup > 0},
                                                {"matrices", has.matrix > 0},
                                                {"async", has.async_copies},

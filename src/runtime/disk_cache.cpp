@@ -43,6 +43,7 @@ void CacheEntry::write(const std::string& content) const {
   const fs::path partial = format("{}.{}", path_.string(), std::random_device()());
   std::ofstream(partial, std::ios::binary) << digest_of(content) << content;
   fs::rename(partial, path_, ignored);
+  fs::remove(partial, ignored);
 }
 
 }  // namespace treadle::runtime

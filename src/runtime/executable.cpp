@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "base/check.hpp"
+#include "runtime/launches.hpp"
 
 namespace treadle::runtime {
 namespace {
@@ -11,16 +12,9 @@ namespace {
 constexpr std::size_t kMaxReplays = 64;
 constexpr int kProfileRepeats = 5;
 
-using Status = std::array<std::uint32_t, plan::kFaultKinds>;
-
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];
-}
-
-bool all_hold(const std::vector<Sym>& conditions, const Sizes& sizes) {
-  return std::ranges::all_of(conditions,
-                             [&](const Sym& condition) { return evaluate(condition, sizes) >= 0; });
 }
 
 }  // namespace
@@ -72,13 +66,7 @@ Tensors Executable::run(const std::vector<Tensor>& inputs, const Sizes& sizes) {
   if (status == Status{}) return outputs;
 
   clear_status();
-  const auto culprits = [&](std::uint32_t step) {
-    return join(plan_.steps.at(step - 1).fallible_sources, " or ");
-  };
-  if (const std::uint32_t step = status[static_cast<int>(plan::Fault::Index)]; step != 0) {
-    fail<IndexError>("{}: an index is out of range", culprits(step));
-  }
-  fail("{}: integer division by zero", culprits(status[static_cast<int>(plan::Fault::Division)]));
+  raise_fault(status, [&](std::uint32_t step) { return plan_.steps.at(step - 1).fallible_sources; });
 }
 
 Profile Executable::profile(const std::vector<Tensor>& inputs, const Sizes& sizes) {
@@ -147,11 +135,9 @@ Executable::Replay& Executable::replay_for(const Sizes& sizes) {
 void Executable::choose_launches(Replay& replay) {
   for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
     const plan::Step& step = plan_.steps[i];
-    const auto variant = std::ranges::find_if(
-        step.variants, [&](const plan::Variant& v) { return all_hold(v.guards, replay.sizes); });
-    ensure(variant != step.variants.end(), "some variant serves any sizes");
-    for (const plan::Launch& launch : variant->launches) replay.launches.emplace_back(&step, &launch);
-    variants_used_[i].insert(&*variant);
+    const plan::Variant& variant = variant_for(step, replay.sizes);
+    for (const plan::Launch& launch : variant.launches) replay.launches.emplace_back(&step, &launch);
+    variants_used_[i].insert(&variant);
     int& most = resources_.statistics.most_variants;
     most = std::max(most, static_cast<int>(variants_used_[i].size()));
   }
@@ -192,22 +178,12 @@ void Executable::grow_buffers(const Replay& replay) {
 }
 
 drivers::Dispatch Executable::dispatch_for(const plan::Launch& launch, const Sizes& sizes) const {
-  const auto word = [&](const Sym& value) { return static_cast<std::uint32_t>(evaluate(value, sizes)); };
-  drivers::Dispatch dispatch{
-      pipelines_[launch.kernel].get(), {}, {word(launch.grid[0]), word(launch.grid[1])}, {}};
-  for (const plan::Binding& binding : launch.bindings) {
-    const int64_t bytes = padded(evaluate(binding.bytes, sizes));
-    check<OutOfMemoryError>(bytes <= resources_.capabilities().max_binding_bytes,
-                            "out of memory: {} needs {} bytes in one binding",
-                            plan_.kernels[launch.kernel].name, bytes);
-    dispatch.bindings.push_back({buffers_[binding.buffer].buffer.get(),
-                                 buffers_[binding.buffer].offset + binding.offset, bytes,
-                                 plan_.kernels[launch.kernel].writes[dispatch.bindings.size()]});
-  }
-  for (const Sym& parameter : launch.parameters) dispatch.parameters.push_back(word(parameter));
-  for (const plan::TensorMap<Sym>& map : launch.maps) {
-    dispatch.maps.push_back({map.binding, evaluate(map.offset, sizes), evaluate(map.extents, sizes),
-                             evaluate(map.strides, sizes), map.lines});
+  drivers::Dispatch dispatch = unbound_dispatch(plan_, launch, sizes, resources_.capabilities());
+  dispatch.pipeline = pipelines_[launch.kernel].get();
+  for (std::size_t i = 0; i < launch.bindings.size(); ++i) {
+    const Place& place = buffers_[launch.bindings[i].buffer];
+    dispatch.bindings[i].buffer = place.buffer.get();
+    dispatch.bindings[i].offset += place.offset;
   }
   return dispatch;
 }

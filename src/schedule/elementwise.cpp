@@ -13,28 +13,46 @@ using kernel::Builder;
 /// Whether each element reads only its own position, so that a run may go on into the buffers' padding.
 bool is_flat(const Group& group) {
   return !group.can_fault() && std::ranges::all_of(group.nodes, [](graph::Value node) {
-    if (node->kind != graph::Kind::View) return node->kind != graph::Kind::Concat;
+    if (node->kind != graph::Kind::View)
+      return node->kind != graph::Kind::Concat && node->kind != graph::Kind::Assign;
     const Sym position = position_in_source(*node);
     return node->conditions.empty() &&
            (position.is_constant() || position == flatten(axes_of(node->shape), node->shape));
   });
 }
 
+/// The node whose elements are stored as `result`, in the coordinates that `Evaluator::store` takes.
+graph::Value computed(graph::Value result) {
+  return result->kind == graph::Kind::Assign ? result->inputs[1] : result;
+}
+
 kernel::Kernel in_runs(const Group& group) {
-  const graph::Value result = group.result;
-  const int wanted = natural_lanes(result->dtype);
-  const int lanes = is_flat(group) ? wanted : lanes_dividing(result->count(), wanted);
-  return for_each_item("elementwise", group, ceil_div(result->count(), lanes),
-                       [&](Builder&, Evaluator& evaluator, const Sym& run) {
-                         const Coordinates at = unflatten(run * lanes + lane(lanes), result->shape);
-                         evaluator.store(at, evaluator.read(result, {at, lanes}));
-                       });
+  constexpr int64_t kFewElements = 4096;
+  const Shape& shape = computed(group.result)->shape;
+  const Sym count = treadle::product(shape);
+  const int wanted = natural_lanes(group.result->dtype);
+  const bool flat = is_flat(group);
+  // Elements that do not fill a run go one by one, unless there are too few of the others to matter.
+  const int lanes = flat || !proves_less(count, kFewElements) ? wanted : lanes_dividing(count, wanted);
+  const Sym runs = flat ? ceil_div(count, lanes) : count / lanes;
+  const Sym rest = flat ? 0 : count % lanes;
+  return for_each_item(
+      "elementwise", group, runs + rest, [&](Builder& b, Evaluator& evaluator, const Sym& item) {
+        const auto move = [&](const Sym& position, int length) {
+          const Coordinates at = unflatten(position, shape);
+          for (const graph::Value result : group.results())
+            evaluator.store(result, at, evaluator.read(computed(result), {at, length}));
+        };
+        b.when(b.less(item, runs), [&] { move(b.bind(b.index(item), runs) * lanes + lane(lanes), lanes); });
+        b.when(b.nonnegative(item - runs),
+               [&] { move(b.bind(b.index(item + runs * (lanes - 1)), count), 1); });
+      });
 }
 
 /// Each thread reads a block in runs along `read_axis` and writes it in runs along `write_axis`.
 /// Neighbouring threads cover a patch of blocks, so that both sides touch whole cache lines.
 kernel::Kernel transposing(const Group& group, int read_axis, int write_axis) {
-  const Shape& shape = group.result->shape;
+  const Shape& shape = computed(group.result)->shape;
   const int read_lanes = lanes_dividing(shape[read_axis], natural_lanes(main_read(group)->operand->dtype));
   const int write_lanes = lanes_dividing(shape[write_axis], natural_lanes(group.result->dtype));
   const Sym write_runs = shape[write_axis] / write_lanes;
@@ -57,12 +75,14 @@ kernel::Kernel transposing(const Group& group, int read_axis, int write_axis) {
       element[write_axis] = block[write_axis] * write_lanes + along_write;
       return element;
     };
-    std::vector<kernel::Values> runs(read_lanes);
-    for (int j = 0; j < write_lanes; ++j) {
-      const kernel::Values values = evaluator.read(group.result, {at(lane(read_lanes), j), read_lanes});
-      for (int i = 0; i < read_lanes; ++i) runs[i].push_back(values[i]);
+    for (const graph::Value result : group.results()) {
+      std::vector<kernel::Values> runs(read_lanes);
+      for (int j = 0; j < write_lanes; ++j) {
+        const kernel::Values values = evaluator.read(computed(result), {at(lane(read_lanes), j), read_lanes});
+        for (int i = 0; i < read_lanes; ++i) runs[i].push_back(values[i]);
+      }
+      for (int i = 0; i < read_lanes; ++i) evaluator.store(result, at(i, lane(write_lanes)), runs[i]);
     }
-    for (int i = 0; i < read_lanes; ++i) evaluator.store(at(i, lane(write_lanes)), runs[i]);
   };
   return for_each_item("transpose", group, treadle::product(items),
                        [&](Builder& b, Evaluator& evaluator, const Sym& item) {
@@ -81,11 +101,11 @@ kernel::Kernel transposing(const Group& group, int read_axis, int write_axis) {
 }  // namespace
 
 Choices elementwise(const Group& group) {
-  const Coordinates axes = axes_of(group.result->shape);
+  const Coordinates axes = axes_of(computed(group.result)->shape);
   const Sym last = innermost(axes);
   if (const Group::Read* read = main_read(group); read != nullptr && last != 0) {
     const Sym position =
-        substitute(read->position.value(), group.result == group.body ? axes : group.result->index);
+        substitute(read->position.value(), computed(group.result) == group.body ? axes : group.result->index);
     const auto along =
         std::ranges::find_if(axes, [&](const Sym& axis) { return has_unit_stride(position, axis); });
     if (along != axes.end() && depends_on(position, last) && !has_unit_stride(position, last)) {

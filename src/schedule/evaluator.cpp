@@ -32,12 +32,15 @@ Sym in_half(const Sym& value, int lanes, int half) {
 Evaluator::Evaluator(const Group& group, kernel::Builder& b)
     : group_(group),
       b_(b),
-      result_(b.add_buffer({kernel::Access::Write, group.result->bytes(), group.result_operand()})),
       status_(b.add_buffer({kernel::Access::Write, int64_t{4} * plan::kFaultKinds, group.status_operand()})) {
   if (group.can_fault()) faults_ = variables(Values(plan::kFaultKinds, b.boolean(false)));
   for (int i = 0; i < std::ssize(group.operands); ++i) {
     buffers_[group.operands[i]] = b.add_buffer({kernel::Access::Read, group.operands[i]->bytes(), i});
   }
+  int operand = group.result_operand();
+  for (const graph::Value result : group.results())
+    results_[result] = b.add_buffer({kernel::Access::Write, result->bytes(), operand++});
+  if (group.result->overwrites()) buffers_[group.result->inputs[0]] = result_buffer();
 }
 
 Values Evaluator::read(graph::Value node, const Run& run, std::optional<Scalar> fill) {
@@ -45,33 +48,37 @@ Values Evaluator::read(graph::Value node, const Run& run, std::optional<Scalar> 
   return guarded(node, run, fill.value_or(Scalar::of_int(node->dtype, 0)), {run.lanes, 0, b_.boolean(true)});
 }
 
-void Evaluator::write(const Run& whole) {
+void Evaluator::write(const Run& whole, const Shape& shape) {
   const Step step = [&](const Run& run, const Part& part) {
     const auto exists = holds(run);
     if (!exists) return in_halves(run, part, step);
     known_.clear();
     if (exists->is(0)) return Values();
-    const Values values = evaluate(group_.body, run.at, {part.lanes, part.first, *exists});
-    b_.when(*exists, [&] {
-      store(group_.result == group_.body ? run.at : substitute(group_.result->inverse.value(), run.at),
-            values);
-    });
+    for (const graph::Value result : group_.results()) {
+      const graph::Value node = result == group_.result ? group_.body : result;
+      if (node->shape != shape) continue;
+      const Values values = evaluate(node, run.at, {part.lanes, part.first, *exists});
+      b_.when(*exists, [&] {
+        store(result, node != result && result->inverse ? substitute(*result->inverse, run.at) : run.at,
+              values);
+      });
+    }
     return Values();
   };
   step(whole, {whole.lanes, 0, b_.boolean(true)});
 }
 
-void Evaluator::store(const Coordinates& at, const Values& values) {
-  const graph::Value result = group_.result;
+void Evaluator::store(graph::Value result, const Coordinates& at, const Values& values) {
   const Step step = [&](const Run& run, const Part& part) {
     const auto index = vector_index(run.at[0], run.lanes);
     if (!index) return in_halves(run, part, step);
     const auto first = values.begin() + part.first;
-    b_.store(result_, result->dtype, b_.index(*index), {first, first + run.lanes});
+    b_.store(results_.at(result), result->dtype, b_.index(*index), {first, first + run.lanes});
     return Values();
   };
   const auto lanes = static_cast<int>(values.size());
-  const Sym position = flatten(at, result->shape);
+  const Sym position =
+      flatten(result->kind == Kind::Assign ? substitute(result->index, at) : at, result->shape);
   step({{position}, lanes}, {lanes, 0, {}});
 }
 
@@ -159,6 +166,11 @@ Values Evaluator::compute(graph::Value node, const Coordinates& at, const Part& 
   switch (node->kind) {
     case Kind::Constant: return {constant(Scalar::load(node->dtype, node->data.data()))};
     case Kind::Iota: return varies(at[0]) ? split(node, at, part) : Values{size(node->dtype, at[0])};
+    case Kind::Argument: {
+      Values words;
+      for (const Sym& word : node->index) words.push_back(b_.parameter(word));
+      return from_words(words, node->dtype, 1);
+    }
     case Kind::Symbols: {
       const Sym position = flatten(at, node->shape);
       if (varies(position)) return split(node, at, part);
@@ -197,11 +209,16 @@ Values Evaluator::map(graph::Value node, const Coordinates& at, const Part& part
   }
   Values results;
   for (Values& args : lanes) {
-    if ((node->fn == Fn::Div || node->fn == Fn::Rem) && !is_float(node->dtype)) {
+    if (node->fn == Fn::Bitcast) {
+      results.push_back(from_words(to_words(args, node->inputs[0]->dtype), node->dtype, 1)[0]);
+      continue;
+    }
+    if (is_fallible(node)) {
       fault(Fault::Division, part.active & (args[1] == 0));
       args[1] = select(args[1] == 0, 1, args[1]);
     }
-    const Value value = b_.apply(node->fn, kernel::computed_as(node->dtype), args);
+    Value value = b_.apply(node->fn, computed_as(node->dtype), args);
+    if (is_short(node->dtype) && node->fn != Fn::Select) value = wrap(value, node->dtype);
     results.push_back(node->fn == Fn::Cast && is_half(node->dtype)
                           ? kernel::call(half_fns(node->dtype).round, {value})
                           : value);
@@ -257,11 +274,11 @@ std::pair<Coordinates, Value> Evaluator::locate(graph::Value node, Coordinates a
 
 Value Evaluator::size(DType dtype, const Sym& value) {
   if (value.is_constant()) return constant(Scalar::of_int(dtype, value.constant()));
-  return cast(bitcast(b_.index(value), DType::I32), kernel::computed_as(dtype));
+  return cast(bitcast(b_.index(value), DType::I32), computed_as(dtype));
 }
 
 Value Evaluator::constant(const Scalar& value) {
-  return b_.constant(is_half(value.dtype()) ? Scalar::of_float(DType::F32, value.as_float()) : value);
+  return b_.constant(treadle::evaluate(Fn::Cast, computed_as(value.dtype()), {&value, 1}));
 }
 
 }  // namespace treadle::schedule

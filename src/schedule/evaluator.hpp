@@ -35,10 +35,13 @@ class Evaluator {
     return buffers_.contains(node) ? std::optional(buffers_.at(node)) : std::nullopt;
   }
 
-  /// Computes a run of the group's body, and stores it in the result.
-  void write(const Run& run);
-  /// Stores a run at the result's own coordinates.
-  void store(const Coordinates& at, const kernel::Values& values);
+  /// Computes and stores a run of the group's body, and of each extra of its shape.
+  void write(const Run& run) { write(run, group_.body->shape); }
+  /// The same for those of the body and the extras that have `shape`.
+  void write(const Run& run, const Shape& shape);
+  /// Stores a run of one of the group's results, at its own coordinates, or for an Assign at the body's.
+  void store(graph::Value result, const Coordinates& at, const kernel::Values& values);
+  int result_buffer() const { return results_.at(group_.result); }
 
   /// The coordinates that a Gather or a Scatter names at `at`, and whether they are in range.
   std::pair<Coordinates, kernel::Value> locate(graph::Value node, Coordinates at,
@@ -74,7 +77,7 @@ class Evaluator {
   const Group& group_;
   kernel::Builder& b_;
   std::map<graph::Value, int> buffers_;
-  int result_;
+  std::map<graph::Value, int> results_;
   int status_;
   std::vector<kernel::Variable> faults_;
   std::map<graph::Value, kernel::Values> provided_;

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "base/check.hpp"
+#include "graph/fold.hpp"
 #include "graph/primitives.hpp"
 
 namespace treadle::schedule {
@@ -18,6 +19,7 @@ using graph::Values;
 constexpr int kMaxRepeatedWork = 8;  // Operations that may be done again for each repeat of an element.
 constexpr std::size_t kMaxUses = 4;  // Coordinates at which a group may compute one node.
 constexpr std::size_t kMaxNodes = 300;
+constexpr std::size_t kMaxExtras = 3;
 
 /// How often a group would compute each element of a node.
 enum class Rate : std::uint8_t { Once, Repeated, InnerLoop };
@@ -41,15 +43,16 @@ struct Origin {
 
 bool is_free(Value node) {
   return node->widens() || node->kind == Kind::View || node->kind == Kind::Iota ||
-         node->kind == Kind::Symbols || is_literal(node);
+         node->kind == Kind::Symbols || node->kind == Kind::Argument || is_literal(node);
 }
 
 class Fuser {
  public:
   Fuser(const graph::Graph& graph, const kernel::Capabilities& capabilities, bool fuse)
       : order_(graph.order()), capabilities_(capabilities), fuse_(fuse), origins_(graph.size()) {
-    for (const graph::Port& output : graph.outputs) stored_.insert(output.value);
+    for (const graph::Port& output : graph.outputs) outputs_.insert(output.value);
     for (const Value node : order_) {
+      if (node->overwrites()) stored_.insert(node);
       // Attention writes its heads side by side, if that is how they are read, so that the next product has a
       // plain matrix.
       if (node->kind == Kind::View && node->inverse && node->inputs[0]->kind == Kind::Attention)
@@ -57,7 +60,7 @@ class Fuser {
       Origin& origin = origins_[node->id];
       origin = {node->is_anchor() ? node : Value(), is_free(node) || node->inputs.empty() ? 0 : 1,
                 node->kind == Kind::Scores};
-      if (node->is_anchor()) continue;
+      if (node->is_anchor() || node->overwrites()) continue;
       for (const Value input : node->inputs) {
         const Origin& behind = origins_[input->id];
         origin = {std::max(origin.anchor, behind.anchor),
@@ -75,10 +78,11 @@ class Fuser {
       fits = true;
       for (Group& group : groups_) {
         finish(group);
-        fits = fit_bindings(group) && fits;
+        fits = fit_extras(group) && fit_bindings(group) && fits;
       }
+      std::ranges::reverse(groups_);
+      fits = fits && order_writes();
     }
-    std::ranges::reverse(groups_);
     return std::move(groups_);
   }
 
@@ -86,18 +90,17 @@ class Fuser {
   void place(Value node) {
     std::set<Use>& uses = uses_[node->id];
     const bool in_memory = node->kind == Kind::Input || (node->kind == Kind::Constant && !is_literal(node));
-    if (in_memory || (!is_literal(node) && !joins(node, uses))) {
-      for (const Use& use : uses) {
-        groups_[use.group].reads.push_back(
-            {node, use.in_domain ? std::optional(flatten(use.at, node->shape)) : std::nullopt});
-      }
+    if (!in_memory && !is_literal(node) && !joins(node, uses)) keep_as_extra(node, uses);
+    const bool is_extra = !uses.empty() && std::ranges::count(groups_[uses.begin()->group].extras, node) != 0;
+    if (in_memory || (!is_literal(node) && !is_extra && !joins(node, uses))) {
+      for (const Use& use : uses) add_read(node, use);
       if (in_memory) return;
       // An anchor's kernel can store through a view that only rearranges.
       const bool rearranges = node->kind == Kind::View && node->inverse && origins_[node->id].anchor;
-      const Value body = rearranges ? node->inputs[0] : node;
+      const Value body = rearranges ? node->inputs[0] : node->kind == Kind::Assign ? node->inputs[1] : node;
       const Use own{static_cast<int>(groups_.size()), axes_of(body->shape), true, Rate::Once};
       groups_.push_back({node, body});
-      if (rearranges) {
+      if (body != node) {
         groups_.back().nodes.push_back(node);
         uses_[body->id].insert(own);
         return;
@@ -110,7 +113,7 @@ class Fuser {
         group.nodes.push_back(node);
         if (node->is_anchor()) group.anchors.push_back(node);
       }
-      for (std::size_t i = 0; i < node->inputs.size(); ++i) {
+      for (std::size_t i = node->in_place ? 1 : 0; i < node->inputs.size(); ++i) {
         Use passed = use_of_input(*node, i, use);
         if (is_unwieldy(passed.at)) passed = {use.group, axes_of(node->inputs[i]->shape), false, passed.rate};
         uses_[node->inputs[i]->id].insert(std::move(passed));
@@ -118,8 +121,35 @@ class Fuser {
     }
   }
 
+  void add_read(Value node, const Use& use) {
+    groups_[use.group].reads.push_back(
+        {node, use.in_domain ? std::optional(flatten(use.at, node->shape)) : std::nullopt});
+  }
+
+  /// A node that must be stored needs no kernel of its own if the first group to use it computes it whole.
+  void keep_as_extra(Value node, std::set<Use>& uses) {
+    if (uses.empty() || stored_.contains(node) || is_free(node) || node->weights) return;
+    Group& group = groups_[uses.rbegin()->group];
+    const auto first = std::ranges::find(uses, uses.rbegin()->group, &Use::group);
+    const Value anchor = origins_[node->id].anchor;
+    const bool whole = node->shape == group.body->shape && first->rate == Rate::Once;
+    // A product's epilogue is the better place for what follows it.
+    const bool follows_product = anchor && anchor->kind != Kind::Reduce && !group.anchors.empty();
+    if (std::next(first) != uses.end() || !first->in_domain || first->at != axes_of(node->shape) ||
+        group.result != group.body || group.body->weights || group.extras.size() == kMaxExtras ||
+        (whole ? follows_product : !anchor || anchor->kind != Kind::Reduce) || !can_join(node, {*first})) {
+      return;
+    }
+    group.extras.push_back(node);
+    std::for_each(uses.begin(), first, [&](const Use& use) { add_read(node, use); });
+    uses.erase(uses.begin(), first);
+  }
+
   bool joins(Value node, const std::set<Use>& uses) const {
-    if (stored_.contains(node)) return false;
+    return !stored_.contains(node) && !outputs_.contains(node) && can_join(node, uses);
+  }
+
+  bool can_join(Value node, const std::set<Use>& uses) const {
     const Origin& origin = origins_[node->id];
     // A product that is reduced as F32, as the scores of unfused attention are, is not rounded on the way.
     const auto reduces = [&](const Use& use) { return groups_[use.group].reduces(); };
@@ -129,7 +159,7 @@ class Fuser {
     if (!fuse_ || node->kind == Kind::Stored || node->kind == Kind::Scatter) return false;
     if (uses.begin()->group != uses.rbegin()->group || uses.size() > kMaxUses) return false;
     const Group& group = groups_[uses.begin()->group];
-    if (group.nodes.size() >= kMaxNodes) return false;
+    if (group.nodes.size() >= kMaxNodes || (node->weights && !group.result->weights)) return false;
     if (node->is_anchor()) return can_anchor(node, group, uses);
 
     const Rate rate = std::ranges::max(uses | std::views::transform(&Use::rate));
@@ -171,6 +201,7 @@ class Fuser {
       case Kind::Attention:
         return {use.group, axes_of(source->shape), false, input < 3 ? Rate::InnerLoop : Rate::Once};
       case Kind::Concat: return {use.group, use.at, false, use.rate};
+      case Kind::Scan:
       case Kind::Scatter: return {use.group, axes_of(source->shape), false, use.rate};
       default: return use;
     }
@@ -187,6 +218,43 @@ class Fuser {
     }
   }
 
+  /// An extra that is not of the body's shape needs its reduction to have joined the group.
+  bool fit_extras(const Group& group) {
+    const auto misfit = std::ranges::find_if(group.extras, [&](Value x) {
+      return x->shape != group.body->shape && (!group.reduces() || x->shape != group.anchors[0]->shape);
+    });
+    if (misfit != group.extras.end()) stored_.insert(*misfit);
+    return misfit == group.extras.end();
+  }
+
+  /// Moves the groups that overwrite memory after all that they can follow. If one reads what has been
+  /// overwritten, or its own target anywhere but where it writes, marks what it writes to be stored first.
+  bool order_writes() {
+    std::set<Value> late;
+    for (const Group& group : groups_) {
+      if (group.result->overwrites() ||
+          std::ranges::any_of(group.operands, [&](Value x) { return late.contains(x); }))
+        std::ranges::copy(group.results(), std::inserter(late, late.end()));
+    }
+    std::ranges::stable_partition(groups_, [&](const Group& group) { return !late.contains(group.result); });
+    std::set<Value> overwritten;
+    bool safe = true;
+    for (const Group& group : groups_) {
+      const Value node = group.result;
+      const bool stale = std::ranges::any_of(group.reads, [&](const Group::Read& read) {
+        if (!node->overwrites() || read.operand != node->inputs[0]) return overwritten.contains(read.operand);
+        return node->in_place || group.reduces() || read.position != flatten(node->index, node->shape);
+      });
+      if (node->overwrites()) overwritten.insert(node->inputs[0]);
+      if (!stale) continue;
+      const std::size_t before = stored_.size();
+      if (node->overwrites()) stored_.insert(node->inputs.begin() + 1, node->inputs.end());
+      ensure(stored_.size() > before, "nothing needs a tensor both before and after it is overwritten");
+      safe = false;
+    }
+    return safe;
+  }
+
   int64_t bindings(const std::set<Value>& tensors) const {
     int64_t count = 0;
     for (const Value x : tensors) {
@@ -198,8 +266,9 @@ class Fuser {
 
   /// If the group needs too many bindings, marks the largest part of it that fits to be stored.
   bool fit_bindings(const Group& group) {
-    const int64_t room = capabilities_.max_bindings - bindings({group.result}) - (group.can_fault() ? 1 : 0) -
-                         (group.reduces() ? 1 : 0);
+    const Values results = group.results();
+    const int64_t room = capabilities_.max_bindings - bindings({results.begin(), results.end()}) -
+                         (group.can_fault() ? 1 : 0) - (group.reduces() ? 1 : 0);
     std::map<Value, std::set<Value>> reads;
     for (const Value operand : group.operands) reads[operand] = {operand};
     Value cut;
@@ -214,6 +283,7 @@ class Fuser {
       if (!cut || merit(node) >= merit(cut)) cut = node;
     }
     if (bindings(reads[group.result]) <= room) return true;
+    if (!group.extras.empty()) cut = group.extras[0];
     check<UnsupportedError>(static_cast<bool>(cut), "{} needs more than the device's {} bindings of {} bytes",
                             group.result->source, capabilities_.max_bindings,
                             capabilities_.max_binding_bytes);
@@ -225,7 +295,8 @@ class Fuser {
   const kernel::Capabilities& capabilities_;
   bool fuse_;
   std::vector<Origin> origins_;
-  std::set<Value> stored_;
+  std::set<Value> outputs_;
+  std::set<Value> stored_;  // Each is the result of a group.
   std::vector<std::set<Use>> uses_;
   std::vector<Group> groups_;
 };
@@ -234,7 +305,9 @@ class Fuser {
 
 bool is_fallible(Value node) {
   const bool divides = (node->is_map(Fn::Div) || node->is_map(Fn::Rem)) && !is_float(node->dtype);
-  return divides || node->kind == Kind::Gather || node->kind == Kind::Scatter;
+  const auto divisor = divides ? graph::uniform_value(node->inputs[1]) : std::nullopt;
+  return (divides && (!divisor || divisor->is(0))) || node->kind == Kind::Gather ||
+         node->kind == Kind::Scatter;
 }
 
 std::vector<Group> fuse(const graph::Graph& graph, const kernel::Capabilities& capabilities, bool fuse) {
@@ -253,6 +326,7 @@ std::string to_string(const Group& group) {
     names.emplace(node, format("%{}", names.size() - group.operands.size()));
     text += describe(node, [&](Value x) { return names.at(x); }) + "\n";
   }
+  for (const Value extra : group.extras) text += format("also stored: {}\n", names.at(extra));
   return text;
 }
 

@@ -10,17 +10,22 @@ namespace treadle::schedule {
 /// Whether the data can make it fail, with an index out of range or a division by zero.
 bool is_fallible(graph::Value node);
 
-/// Nodes that one schedule computes together. Only the result reaches memory.
+/// Nodes that one schedule computes together. Only the results reach memory.
 struct Group {
   graph::Value result;
-  /// The result, or what it merely rearranges. Anchors share this node's coordinates.
+  /// The result, or what it merely rearranges or assigns. Anchors share this node's coordinates.
   graph::Value body;
   /// Each after its inputs, with the result last.
   graph::Values nodes{};
   /// The tensors in memory that it reads.
   graph::Values operands{};
-  /// Nothing; one Contract, Attention or Scatter; or reductions over the same axes of one shape, in order.
+  /// Nothing; one Contract, Attention, Scan or Scatter; or reductions over the same axes of one shape, in
+  /// order.
   graph::Values anchors{};
+
+  /// Nodes on the way to the body that are stored too. Each has the body's shape, or is a statistic of each
+  /// row of a reduction.
+  graph::Values extras{};
 
   /// A read of an operand, at a position over the axes of `domain()`, if that is known.
   struct Read {
@@ -31,12 +36,17 @@ struct Group {
 
   bool reduces() const { return !anchors.empty() && anchors[0]->kind == graph::Kind::Reduce; }
   const Shape& domain() const { return (reduces() ? anchors[0]->inputs[0] : body)->shape; }
+  graph::Values results() const {
+    graph::Values all{result};
+    all.insert(all.end(), extras.begin(), extras.end());
+    return all;
+  }
   bool can_fault() const { return std::ranges::any_of(nodes, is_fallible); }
 
   // A launch's operands are `operands`, followed by these.
   int result_operand() const { return static_cast<int>(operands.size()); }
-  int status_operand() const { return result_operand() + 1; }
-  int scratch_operand() const { return result_operand() + 2; }
+  int status_operand() const { return result_operand() + 1 + static_cast<int>(extras.size()); }
+  int scratch_operand() const { return status_operand() + 1; }
 };
 
 /// Cuts the graph into groups, in an order in which they can run. With `fuse` off, each holds one real op.

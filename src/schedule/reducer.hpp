@@ -5,8 +5,8 @@
 
 namespace treadle::schedule {
 
-/// The arithmetic of one Reduce node. Its state is a value and, for an arg-reduction, that value's position.
-/// The states of several rows follow each other in one list.
+/// The arithmetic of one Reduce, Scan or Scatter. Its state is a value and, for an arg-reduction, that
+/// value's position. The states of several rows follow each other in one list.
 class Reducer {
  public:
   using Values = kernel::Values;
@@ -29,6 +29,12 @@ class Reducer {
   Values combine(Values a, const Values& b) const {
     using enum graph::Reduction;
     for (std::size_t i = 0; i < a.size(); i += width()) {
+      if (reduction_ == LogSumExp) {
+        const kernel::Value larger = kernel::call(Fn::Max, {a[i], b[i]});
+        const kernel::Value gap = select(a[i] == b[i], 0, abs(a[i] - b[i]));
+        a[i] = larger + kernel::call(Fn::Log1p, {kernel::call(Fn::Exp, {-gap})});
+        continue;
+      }
       if (width() == 1) {
         a[i] = kernel::call(reduction_ == Sum       ? Fn::Add
                             : reduction_ == Product ? Fn::Mul

@@ -59,7 +59,7 @@ Problem problem_of(const Group& group) {
   const Sym position = read != nullptr ? read->position.value() : flatten(axes, group.domain());
   problem.across = has_unit_stride(position, innermost(kept_axes));
   const bool wide_state =
-      std::ranges::any_of(group.anchors, [](graph::Value x) { return x->dtype == DType::I64; });
+      std::ranges::any_of(group.anchors, [](graph::Value x) { return size_of(x->dtype) == 8; });
   const int wanted = read == nullptr || wide_state ? 4 : natural_lanes(read->operand->dtype);
   const bool scattered = !problem.across && !has_unit_stride(position, innermost(reduced_axes));
   problem.lanes =
@@ -182,10 +182,9 @@ class Launch {
   }
 
   void write() {
-    if (group_.body->shape != group_.domain()) {
-      const Coordinates at = problem_.merge(row_coordinates(), Coordinates(problem_.reduced.size()));
-      return evaluator_.write({at, problem_.row_lanes(), {row_exists_, -member_}});
-    }
+    const Coordinates at = problem_.merge(row_coordinates(), Coordinates(problem_.reduced.size()));
+    evaluator_.write({at, problem_.row_lanes(), {row_exists_, -member_, -part_}}, group_.anchors[0]->shape);
+    if (group_.body->shape != group_.domain()) return;
     for_each_run([&](Run run, const Sym&) {
       run.conditions.push_back(row_exists_);
       evaluator_.write(run);

@@ -26,7 +26,8 @@ inline Choices only(std::function<Kernels()> way) { return {{std::move(way)}, {{
 constexpr int kMaxVariants = 4;
 
 Choices elementwise(const Group& group);
-Choices scatter(const Group& group);
+Choices scatter(const Group& group, const kernel::Capabilities& capabilities);
+Choices scan(const Group& group, const kernel::Capabilities& capabilities);
 /// Nothing unless the group reduces small windows that overlap.
 std::optional<Choices> windows(const Group& group, const kernel::Capabilities& capabilities);
 Choices reduction(const Group& group, const kernel::Capabilities& capabilities);
@@ -43,7 +44,8 @@ inline Choices schedule(const Group& group, const kernel::Capabilities& capabili
       return reduction(group, capabilities);
     case graph::Kind::Contract: return product(group, capabilities);
     case graph::Kind::Attention: return attention(group, capabilities);
-    default: return scatter(group);
+    case graph::Kind::Scan: return scan(group, capabilities);
+    default: return scatter(group, capabilities);
   }
 }
 

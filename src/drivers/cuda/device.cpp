@@ -73,6 +73,16 @@ struct Event : Owned<CUevent> {
   }
 };
 
+struct CudaWork final : Work, Event {
+  using Event::Event;
+
+  bool done() override {
+    const CUresult state = api().cuEventQuery(handle);
+    if (state != CUDA_ERROR_NOT_READY) verify(state, "running");
+    return state == CUDA_SUCCESS;
+  }
+};
+
 /// Host memory that the device can copy to and from directly.
 struct Pinned : Owned<void*> {
   Pinned(CUcontext context, int64_t bytes) : Owned(context, api().cuMemFreeHost), size(bytes) {
@@ -114,9 +124,11 @@ CUtensorMap encode(const plan::TensorMap<int64_t>& map, const Binding& binding) 
 /// With `overlap`, a kernel that can start early does.
 void launch(const Dispatch& dispatch, CUstream stream, bool overlap) {
   const auto& pipeline = *static_cast<CudaPipeline*>(dispatch.pipeline);
-  std::deque<CUdeviceptr> pointers;
+  std::vector<CUdeviceptr> pointers;
+  pointers.reserve(dispatch.bindings.size());
   std::vector<std::uint32_t> words = dispatch.parameters;
-  std::deque<CUtensorMap> maps;
+  std::vector<CUtensorMap> maps;
+  maps.reserve(dispatch.maps.size());
   std::vector<void*> arguments;
   for (const Binding& binding : dispatch.bindings)
     arguments.push_back(&pointers.emplace_back(address(binding.buffer, binding.offset)));
@@ -140,13 +152,20 @@ void launch(const Dispatch& dispatch, CUstream stream, bool overlap) {
   verify(api().cuLaunchKernelEx(&config, pipeline.function, arguments.data(), nullptr), "launching a kernel");
 }
 
+void launch(const Batch& batch, CUstream stream) {
+  for (const Dispatch& dispatch : batch.dispatches) launch(dispatch, stream, true);
+  if (batch.recording != nullptr)
+    verify(api().cuGraphLaunch(static_cast<CudaGraph*>(batch.recording)->handle, stream), "running");
+}
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(CUdevice device)
       : primary_(device),
         context_(primary_.handle),
 
-        stream_(context_) {}
+        stream_(context_),
+        everything_(context_, nullptr) {}
 
   std::unique_ptr<Buffer> allocate(int64_t bytes) override {
     const Current current(context_);
@@ -171,9 +190,21 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Recording> record(std::span<const Dispatch> dispatches) override {
-    return capture([&](CUstream stream) {
-      for (const Dispatch& dispatch : dispatches) launch(dispatch, stream, true);
-    });
+    return capture([&](CUstream stream) { launch(Batch{dispatches}, stream); });
+  }
+
+  Buffer* address_space() override { return &everything_; }
+
+  void start_on(void* foreign, const Batch& batch, Transfers downloads) override {
+    const Current current(context_);
+    auto* stream = static_cast<CUstream>(foreign);
+    launch(batch, stream);
+    for (const Transfer& transfer : downloads) {
+      verify(api().cuMemcpyDtoHAsync(transfer.host.data(), address(transfer.buffer, transfer.offset),
+                                     transfer.host.size(), stream),
+             "downloading");
+    }
+    if (!downloads.empty()) verify(api().cuStreamSynchronize(stream), "running");
   }
 
  private:
@@ -230,9 +261,7 @@ class CudaDevice final : public Device {
       verify(api().cuMemcpyHtoDAsync(address(piece.buffer, piece.offset), staged, piece.host.size(), stream),
              "uploading");
     });
-    if (recording != nullptr)
-      verify(api().cuGraphLaunch(static_cast<CudaGraph*>(recording)->handle, stream), "running");
-
+    launch(Batch{{}, recording}, stream);
     const std::vector<Piece> pieces = pieces_of(downloads);
     while (arrivals_.size() < pieces.size()) arrivals_.emplace_back(context_, CU_EVENT_DISABLE_TIMING);
     const auto arrival = [&](const Piece& piece) { return arrivals_[&piece - pieces.data()].handle; };
@@ -248,6 +277,14 @@ class CudaDevice final : public Device {
       std::memcpy(piece.host.data(), download_->data() + piece.staged_at, piece.host.size());
     });
     if (pieces.empty()) verify(api().cuStreamSynchronize(stream), "running");
+  }
+
+  std::unique_ptr<Work> submit_batch(const Batch& batch) override {
+    const Current current(context_);
+    launch(batch, stream_.handle);
+    auto work = std::make_unique<CudaWork>(context_, CU_EVENT_DISABLE_TIMING);
+    verify(api().cuEventRecordWithFlags(work->handle, stream_.handle, 0), "running");
+    return work;
   }
 
   std::vector<double> submit_timed(std::span<const Dispatch> dispatches) override {
@@ -279,6 +316,7 @@ class CudaDevice final : public Device {
   CUcontext context_;
 
   Stream stream_;
+  CudaBuffer everything_;
   std::unique_ptr<Pinned> upload_;
   std::unique_ptr<Pinned> download_;
   std::deque<Event> arrivals_;

@@ -16,7 +16,7 @@ namespace treadle::drivers::cuda {
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuStreamCreate) \
   X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuLaunchKernelEx) \
   X(cuGraphInstantiate) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuEventCreate) \
-  X(cuEventDestroy) X(cuEventRecordWithFlags) X(cuEventSynchronize) X(cuTensorMapEncodeTiled)
+  X(cuEventDestroy) X(cuEventRecordWithFlags) X(cuEventSynchronize) X(cuEventQuery) X(cuTensorMapEncodeTiled)
 // clang-format on
 
 /// The CUDA driver, opened at run time.

@@ -64,6 +64,9 @@ kernel::Capabilities capabilities_of(const vk::raii::PhysicalDevice& device) {
       .f16 = features.get<vk::PhysicalDeviceVulkan11Features>().storageBuffer16BitAccess != vk::False &&
              features.get<vk::PhysicalDeviceVulkan12Features>().shaderFloat16 != vk::False,
       .int64 = features.get().features.shaderInt64 != vk::False,
+      .float64 = features.get().features.shaderInt64 != vk::False &&
+                 features.get().features.shaderFloat64 != vk::False,
+      .rounds_quotients = core.deviceType == vk::PhysicalDeviceType::eCpu,
       .rounds_halves = core.vendorID == kNvidia,
       .float_controls =
           properties.get<vk::PhysicalDeviceVulkan12Properties>().shaderSignedZeroInfNanPreserveFloat32 !=

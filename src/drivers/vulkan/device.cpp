@@ -70,9 +70,31 @@ struct Commands final : Recording {
     barrier(Stage::eAllCommands, Stage::eAllCommands, Access::eMemoryRead | Access::eMemoryWrite);
   }
 
+  void reserve(const vk::raii::Device& device, std::size_t sets, std::size_t bindings) {
+    const vk::DescriptorPoolSize size{vk::DescriptorType::eStorageBuffer,
+                                      static_cast<std::uint32_t>(bindings + 1)};
+    descriptors = {
+        device, {.maxSets = static_cast<std::uint32_t>(sets + 1), .poolSizeCount = 1, .pPoolSizes = &size}};
+  }
+
   vk::raii::DescriptorPool descriptors{nullptr};
   vk::raii::CommandPool pool;
   vk::raii::CommandBuffer buffer;
+};
+
+/// What a batch needs. Making these takes longer than a batch does, so they are used again.
+struct Submission {
+  Commands commands;
+  vk::raii::Fence fence;
+};
+
+/// A submission is free when no work refers to it.
+struct VulkanWork final : Work {
+  bool done() override {
+    return translating_errors([&] { return submission->fence.getStatus() == vk::Result::eSuccess; });
+  }
+
+  std::shared_ptr<Submission> submission;
 };
 
 vk::raii::Device create_device(const Hardware& hardware) {
@@ -85,7 +107,8 @@ vk::raii::Device create_device(const Hardware& hardware) {
                                          .shaderFloat16 = flag(has.f16),
                                          .vulkanMemoryModel = flag(has.matrix != 0)};
   vk::PhysicalDeviceVulkan11Features v11{.pNext = &v12, .storageBuffer16BitAccess = flag(has.f16)};
-  const vk::PhysicalDeviceFeatures2 features{.pNext = &v11, .features{.shaderInt64 = flag(has.int64)}};
+  const vk::PhysicalDeviceFeatures2 features{
+      .pNext = &v11, .features{.shaderFloat64 = flag(has.float64), .shaderInt64 = flag(has.int64)}};
   const float priority = 1;
   const vk::DeviceQueueCreateInfo queue{
       .queueFamilyIndex = hardware.queue_family, .queueCount = 1, .pQueuePriorities = &priority};
@@ -157,7 +180,7 @@ class VulkanDevice final : public Device {
   }
 
   std::unique_ptr<Recording> record(std::span<const Dispatch> dispatches) override {
-    return translating_errors([&] { return encode(dispatches, nullptr); });
+    return translating_errors([&] { return recorded(dispatches, nullptr); });
   }
 
  private:
@@ -197,11 +220,10 @@ class VulkanDevice final : public Device {
 
   vk::DescriptorSet describe(const Commands& commands, const Dispatch& dispatch) const {
     const auto& pipeline = *static_cast<VulkanPipeline*>(dispatch.pipeline);
-    const vk::DescriptorSet set = device_
-                                      .allocateDescriptorSets({.descriptorPool = *commands.descriptors,
-                                                               .descriptorSetCount = 1,
-                                                               .pSetLayouts = &*pipeline.set_layout})[0]
-                                      .release();
+    const vk::DescriptorSet set = (*device_).allocateDescriptorSets({.descriptorPool = *commands.descriptors,
+                                                                     .descriptorSetCount = 1,
+                                                                     .pSetLayouts = &*pipeline.set_layout},
+                                                                    *device_.getDispatcher())[0];
     std::vector<vk::DescriptorBufferInfo> ranges;
     for (const Binding& binding : dispatch.bindings) {
       ranges.push_back({handle_of(binding.buffer), static_cast<vk::DeviceSize>(binding.offset),
@@ -216,35 +238,35 @@ class VulkanDevice final : public Device {
     return set;
   }
 
-  /// With `stamps`, each dispatch waits for the one before, and a timestamp is taken between them.
-  std::unique_ptr<Commands> encode(std::span<const Dispatch> dispatches,
-                                   const vk::raii::QueryPool* stamps) const {
+  std::unique_ptr<Commands> recorded(std::span<const Dispatch> dispatches,
+                                     const vk::raii::QueryPool* stamps) const {
     auto commands = std::make_unique<Commands>(device_, hardware_.queue_family);
-    const auto count = static_cast<std::uint32_t>(dispatches.size());
-    vk::DescriptorPoolSize size{vk::DescriptorType::eStorageBuffer, 1};
-    for (const Dispatch& dispatch : dispatches)
-      size.descriptorCount += static_cast<std::uint32_t>(dispatch.bindings.size());
-    commands->descriptors = {device_,
-                             {.flags = vk::DescriptorPoolCreateFlagBits::eFreeDescriptorSet,
-                              .maxSets = count + 1,
-                              .poolSizeCount = 1,
-                              .pPoolSizes = &size}};
+    std::size_t bindings = 0;
+    for (const Dispatch& dispatch : dispatches) bindings += dispatch.bindings.size();
+    commands->reserve(device_, dispatches.size(), bindings);
+    commands->buffer.begin({.flags = vk::CommandBufferUsageFlagBits::eSimultaneousUse});
+    encode(*commands, dispatches, stamps);
+    return commands;
+  }
 
-    const vk::raii::CommandBuffer& buffer = commands->buffer;
-    buffer.begin({});
+  /// With `stamps`, each dispatch waits for the one before, and a timestamp is taken between them.
+  void encode(const Commands& commands, std::span<const Dispatch> dispatches,
+              const vk::raii::QueryPool* stamps) const {
+    const auto count = static_cast<std::uint32_t>(dispatches.size());
+    const vk::raii::CommandBuffer& buffer = commands.buffer;
     if (stamps != nullptr) buffer.resetQueryPool(**stamps, 0, count + 1);
     Hazards hazards;
     for (std::uint32_t i = 0; i < count; ++i) {
       const Dispatch& dispatch = dispatches[i];
       const auto& pipeline = *static_cast<VulkanPipeline*>(dispatch.pipeline);
       if (stamps != nullptr) buffer.writeTimestamp(Stage::eBottomOfPipe, **stamps, i);
-      if (hazards.conflicts(dispatch) || stamps != nullptr) {
-        commands->barrier(Stage::eComputeShader, Stage::eComputeShader,
-                          Access::eShaderRead | Access::eShaderWrite);
+      if (hazards.conflicts(dispatch) || i == 0 || stamps != nullptr) {
+        commands.barrier(Stage::eComputeShader, Stage::eComputeShader,
+                         Access::eShaderRead | Access::eShaderWrite);
       }
       buffer.bindPipeline(vk::PipelineBindPoint::eCompute, *pipeline.handle);
       buffer.bindDescriptorSets(vk::PipelineBindPoint::eCompute, *pipeline.layout, 0,
-                                describe(*commands, dispatch), {});
+                                describe(commands, dispatch), {});
       if (!dispatch.parameters.empty())
         buffer.pushConstants<std::uint32_t>(*pipeline.layout, vk::ShaderStageFlagBits::eCompute, 0,
                                             dispatch.parameters);
@@ -252,7 +274,6 @@ class VulkanDevice final : public Device {
     }
     if (stamps != nullptr) buffer.writeTimestamp(Stage::eBottomOfPipe, **stamps, count);
     buffer.end();
-    return commands;
   }
 
   void reserve(std::unique_ptr<VulkanBuffer>& staging, Transfers transfers,
@@ -304,6 +325,34 @@ class VulkanDevice final : public Device {
     if (download_) copy_from_staging(downloads, download_->mapped);
   }
 
+  std::shared_ptr<Submission> free_submission() {
+    const auto found = std::ranges::find(submissions_, 1, &std::shared_ptr<Submission>::use_count);
+    if (found != submissions_.end()) return *found;
+    const auto fresh = std::make_shared<Submission>(
+        Submission{{device_, hardware_.queue_family}, {device_, vk::FenceCreateInfo{}}});
+    fresh->commands.reserve(device_, Batch::kMostDispatches,
+                            Batch::kMostDispatches * hardware_.capabilities.max_bindings);
+    return submissions_.emplace_back(fresh);
+  }
+
+  std::unique_ptr<Work> submit_batch(const Batch& batch) override {
+    return translating_errors([&] {
+      auto work = std::make_unique<VulkanWork>();
+      work->submission = free_submission();
+      const auto& [own, fence] = *work->submission;
+      if (batch.recording == nullptr) {
+        own.pool.reset();
+        own.descriptors.reset();
+        own.buffer.begin({.flags = vk::CommandBufferUsageFlagBits::eOneTimeSubmit});
+        encode(own, batch.dispatches, nullptr);
+      }
+      const Commands& commands = batch.recording != nullptr ? *static_cast<Commands*>(batch.recording) : own;
+      device_.resetFences(*fence);
+      queue_.submit(vk::SubmitInfo{.commandBufferCount = 1, .pCommandBuffers = &*commands.buffer}, *fence);
+      return work;
+    });
+  }
+
   std::vector<double> submit_timed(std::span<const Dispatch> dispatches) override {
     check<UnsupportedError>(
         hardware_.handle.getQueueFamilyProperties()[hardware_.queue_family].timestampValidBits > 0,
@@ -312,7 +361,7 @@ class VulkanDevice final : public Device {
       const auto count = static_cast<std::uint32_t>(dispatches.size() + 1);
       const vk::raii::QueryPool stamps(device_,
                                        {.queryType = vk::QueryType::eTimestamp, .queryCount = count});
-      submit({}, encode(dispatches, &stamps).get(), {});
+      submit({}, recorded(dispatches, &stamps).get(), {});
       const auto ticks =
           stamps
               .getResults<std::uint64_t>(0, count, count * sizeof(std::uint64_t), sizeof(std::uint64_t),
@@ -333,6 +382,7 @@ class VulkanDevice final : public Device {
   Allocator allocator_;
   Commands before_;
   Commands after_;
+  std::vector<std::shared_ptr<Submission>> submissions_;
   std::unique_ptr<VulkanBuffer> upload_;
   std::unique_ptr<VulkanBuffer> download_;
 };

@@ -88,10 +88,13 @@ std::vector<Adapter> webgpu_adapters() {
       api().is_wgpu() ? enable(WGPUNativeFeature_Subgroup) : enable(WGPUFeatureName_Subgroups);
   // wgpu does not report subgroup sizes; WebGPU promises 4.
   const int subgroup = info.vendorID == kNvidia ? 32 : std::max(static_cast<int>(info.subgroupMinSize), 4);
+  const bool int64 = api().is_wgpu() && enable(WGPUNativeFeature_ShaderInt64);
   const kernel::Capabilities capabilities{
       .target = kernel::Target::Wgsl,
       .f16 = enable(WGPUFeatureName_ShaderF16),
-      .int64 = api().is_wgpu() && enable(WGPUNativeFeature_ShaderInt64),
+      .int64 = int64,
+      .float64 = int64 && enable(WGPUNativeFeature_ShaderF64),
+      .rounds_quotients = hardware->software,
       .rounds_halves = info.vendorID == kNvidia,
       .subgroup = subgroups ? subgroup : 0,
       .max_threads = static_cast<int>(std::bit_floor(

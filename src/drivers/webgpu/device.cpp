@@ -35,6 +35,27 @@ struct WebRecording final : Recording {
   Owned<WGPUCommandBuffer> ready{nullptr, nullptr};
 };
 
+/// WebGPU keeps alive what submitted commands use.
+struct WebWork final : Work {
+  using Flag = std::shared_ptr<std::atomic<bool>>;
+
+  WebWork(WGPUInstance of, WGPUQueue queue) : instance(of) {
+    const auto receive = [](WGPUQueueWorkDoneStatus, WGPUStringView, void* flag, void*) {
+      **std::unique_ptr<Flag>(static_cast<Flag*>(flag)) = true;
+    };
+    api().QueueOnSubmittedWorkDone(
+        queue, {nullptr, WGPUCallbackMode_AllowProcessEvents, receive, new Flag(finished), nullptr});
+  }
+
+  bool done() override {
+    if (!*finished) api().InstanceProcessEvents(instance);
+    return *finished;
+  }
+
+  WGPUInstance instance;
+  Flag finished = std::make_shared<std::atomic<bool>>(false);
+};
+
 class WebDevice final : public Device {
  public:
   explicit WebDevice(std::shared_ptr<const Hardware> hardware) : hardware_(std::move(hardware)) {
@@ -223,6 +244,19 @@ class WebDevice final : public Device {
     api().QueueSubmit(queue_.get(), work ? 2 : 1, work ? buffers.data() : &buffers[1]);
     prepare(recording);
     read_back(downloads, bytes);
+  }
+
+  std::unique_ptr<Work> submit_batch(const Batch& batch) override {
+    const auto fresh = batch.recording == nullptr ? record(batch.dispatches) : nullptr;
+    auto* recording = static_cast<WebRecording*>(fresh ? fresh.get() : batch.recording);
+    prepare(recording);
+    const auto commands = std::move(recording->ready);
+    raise_error();
+    const std::array buffers{commands.get()};
+    api().QueueSubmit(queue_.get(), buffers.size(), buffers.data());
+    auto work = std::make_unique<WebWork>(hardware_->instance.get(), queue_.get());
+    if (!fresh) prepare(recording);
+    return work;
   }
 
   void read_back(Transfers downloads, int64_t bytes) const {

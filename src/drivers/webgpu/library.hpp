@@ -22,7 +22,8 @@ namespace treadle::drivers::webgpu {
   X(BufferMapAsync) X(BufferGetConstMappedRange) X(BufferUnmap) X(InstanceRelease) X(AdapterRelease) \
   X(DeviceRelease) X(QueueRelease) X(BufferRelease) X(ShaderModuleRelease) X(BindGroupLayoutRelease) \
   X(PipelineLayoutRelease) X(ComputePipelineRelease) X(BindGroupRelease) X(CommandEncoderRelease) \
-  X(CommandBufferRelease) X(ComputePassEncoderRelease) X(QuerySetRelease) X(CommandEncoderClearBuffer)
+  X(CommandBufferRelease) X(ComputePassEncoderRelease) X(QuerySetRelease) X(CommandEncoderClearBuffer) \
+  X(QueueOnSubmittedWorkDone)
 // clang-format on
 
 /// An implementation of webgpu.h, opened at run time.

@@ -149,7 +149,7 @@ Table network_table() {
       {"LayerNormalization", layer_norm},
       {"LogSoftmax", [](const Call& in) { return log_softmax(in[0], softmax_axes(in)); }},
       {"MatMul", [](const Call& in) { return matmul(in[0], in[1]); }},
-      {"MaxPool", [](const Call& in) { return max_pool(in[0], pooling_window(in)); }},
+      {"MaxPool", [](const Call& in) { return max_pool(in[0], pooling_window(in)).values; }},
       {"RMSNormalization",
        [](const Call& in) {
          return cast(normalize(in[0], axes_from(in, -1), epsilon(in), false, in[1], {}).result, in[1]->dtype);

@@ -5,7 +5,7 @@ namespace treadle::graph {
 
 void drop_copies(Graph& graph) {
   rewrite(graph, [](Value, Value node) {
-    if (node->kind != Kind::Stored) return node;
+    if (node->kind != Kind::Stored || node->number != 0) return node;
     const Value x = node->inputs[0];
     if (x->kind != Kind::View) return x;
     const bool adjacent =

@@ -12,17 +12,17 @@ bool is_thin(const Node& node) {
   const auto few = [&](Role role) {
     return proves_less(product(with_role(node.roles, role, node.shape)), 3);
   };
-  return !is_float(node.dtype) || few(Role::Row) || few(Role::Column);
+  return computed_as(node.dtype) != DType::F32 || few(Role::Row) || few(Role::Column);
 }
 
-/// The same constant, stored with its last `count` axes outermost.
+/// The same weights, stored with its last `count` axes outermost.
 Value with_depth_outermost(Value weights, int count) {
   std::vector<int> axes(weights->rank());
   std::iota(axes.begin(), axes.end(), 0);
   std::vector<int> back = axes;
   std::ranges::rotate(axes, axes.end() - count);
   std::ranges::rotate(back, back.begin() + count);
-  return permute(materialize(permute(weights, axes)), back);
+  return permute(packed(permute(weights, axes)), back);
 }
 
 Value expand(Value node) {
@@ -32,14 +32,14 @@ Value expand(Value node) {
   const Coordinates axes = axes_of(shape);
   std::vector<int> summed(depth.size());
   std::iota(summed.begin(), summed.end(), node->rank());
-  const DType wide = is_float(node->dtype) ? DType::F32 : node->dtype;
+  const DType wide = computed_as(node->dtype);
   // In a depthwise convolution, neighbouring threads take neighbouring groups.
   const bool depthwise = depth.size() > 1 && product(with_role(node->roles, Role::Batch, node->shape)) != 1;
 
   Values factors;
   for (int side = 0; side < 2; ++side) {
     Value x = node->inputs[side];
-    if (depthwise && side == 1 && is_constant(x)) x = with_depth_outermost(x, static_cast<int>(depth.size()));
+    if (depthwise && side == 1 && is_steady(x)) x = with_depth_outermost(x, static_cast<int>(depth.size()));
     Coordinates index = share_of(node->roles, side, axes);
     index.insert(index.end(), axes.begin() + node->rank(), axes.end());
     // Added as it is, because folding the cast would store the weights at twice their size.
@@ -47,7 +47,7 @@ Value expand(Value node) {
     factors.push_back(x->dtype == wide ? x : node->graph->add({Kind::Map, wide, shape, {x}, Fn::Cast}));
   }
   const Value sum = reduce(Reduction::Sum, map(Fn::Mul, wide, factors), summed);
-  return reshape(map(Fn::Narrow, node->dtype, {sum}), node->shape);
+  return reshape(map(is_float(wide) ? Fn::Narrow : Fn::Cast, node->dtype, {sum}), node->shape);
 }
 
 }  // namespace

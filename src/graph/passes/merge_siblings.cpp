@@ -7,7 +7,7 @@
 namespace treadle::graph {
 namespace {
 
-/// A product with constant weights, and the constant bias that is added to it.
+/// A product with steady weights, and the steady bias that is added to it.
 struct Layer {
   Value product;
   Value result;
@@ -24,7 +24,7 @@ struct Place {
 using Users = std::map<Value, Values>;
 
 std::optional<Layer> layer_at(Value node, Users& users) {
-  if (node->kind != Kind::Contract || !is_constant(node->inputs[1]) || node->roles.back() != Role::Column ||
+  if (node->kind != Kind::Contract || !is_steady(node->inputs[1]) || node->roles.back() != Role::Column ||
       std::ranges::count(node->roles, Role::Row) != node->rank() - 1 ||
       !proves_multiple(node->shape.back(), 8)) {
     return std::nullopt;
@@ -36,7 +36,7 @@ std::optional<Layer> layer_at(Value node, Users& users) {
     layer.result = users[node][0];
     const Value addend = layer.result->inputs[layer.result->inputs[0] == node ? 1 : 0];
     layer.bias = view(addend, row, axes_of(row));
-    if (!is_constant(layer.bias) || broadcast(layer.bias, node->shape) != addend) return std::nullopt;
+    if (!is_steady(layer.bias) || broadcast(layer.bias, node->shape) != addend) return std::nullopt;
   }
   // Any other elementwise work would lose its place in the product's epilogue.
   const bool only_viewed = std::ranges::all_of(users[layer.result], [](Value user) {

@@ -10,7 +10,7 @@ constexpr int kMaxGrowth = 4;  // Padding may grow weights; a broadcast would gr
 
 bool needs_packing(const Node& product, int side) {
   const Value x = product.inputs[side];
-  if (x->kind != Kind::View || !is_constant(x) || proves_less(x->inputs[0]->count() * kMaxGrowth, x->count()))
+  if (x->kind != Kind::View || !is_steady(x) || proves_less(x->inputs[0]->count() * kMaxGrowth, x->count()))
     return false;
   const auto reads_vectors_along = [&](std::size_t axis) {
     return has_unit_stride(position_in_source(*x), axes_of(x->shape)[axis]) &&
@@ -24,14 +24,14 @@ bool needs_packing(const Node& product, int side) {
 }  // namespace
 
 void pack_weights(Graph& graph) {
-  std::map<Value, Value> packed;
+  std::map<Value, Value> done;
   rewrite(graph, [&](Value, Value node) {
     if (node->kind != Kind::Contract) return node;
     Values inputs = node->inputs;
     for (int side = 0; side < 2; ++side) {
       if (!needs_packing(*node, side)) continue;
-      Value& weights = packed[inputs[side]];
-      if (!weights) weights = materialize(inputs[side]);
+      Value& weights = done[inputs[side]];
+      if (!weights) weights = packed(inputs[side]);
       inputs[side] = weights;
     }
     return rebuild(node, inputs);

@@ -12,7 +12,7 @@ void optimize(Graph& graph, const AttentionFits& fits);
 
 /// Finds softmax(f(q k)) v, for any elementwise f, and makes it one Attention.
 void recover_attention(Graph& graph, const AttentionFits& fits);
-/// Turns products that would leave a tile mostly empty, and those of integers, into reductions.
+/// Turns products that would leave a tile mostly empty, and those of integers and F64, into reductions.
 void expand_thin_products(Graph& graph);
 /// Moves transposes and reshapes after the ops that follow them. Those ops then share the layout of the
 /// product that feeds them, so they fuse with it, and a chain of convolutions stays channels-last.
@@ -23,6 +23,10 @@ void merge_siblings(Graph& graph);
 void drop_copies(Graph& graph);
 /// Repacks the weights that a product could not read in vectors.
 void pack_weights(Graph& graph);
+
+/// Makes each output a tensor that a step writes to memory of its own, in any shape. It runs after the
+/// others.
+void separate_outputs(Graph& graph);
 
 /// Rebuilds the graph in order. `replace` gets each node, and the same on its replaced inputs.
 void rewrite(Graph& graph, const std::function<Value(Value old, Value now)>& replace);

@@ -9,8 +9,8 @@ namespace {
 
 /// A product of matrices in the last two axes, summed over one.
 bool is_matmul(Value x) {
-  return x->kind == Kind::Contract && is_float(x->dtype) && x->rank() >= 2 && depth_of(*x).size() == 1 &&
-         x->roles[x->rank() - 2] == Role::Row && x->roles.back() == Role::Column;
+  return x->kind == Kind::Contract && computed_as(x->dtype) == DType::F32 && x->rank() >= 2 &&
+         depth_of(*x).size() == 1 && x->roles[x->rank() - 2] == Role::Row && x->roles.back() == Role::Column;
 }
 
 Value without_casts(Value x) {

@@ -28,6 +28,19 @@ Wide negate(Wide x) { return subtract({like(x.low, 0), like(x.low, 0)}, x); }
 Wide magnitude(Wide x) { return choose(negative(x), negate(x), x); }
 Wide shift_in(Wide x, Value lowest) { return {x.low << 1 | lowest, x.high << 1 | x.low >> 31}; }
 
+/// By fewer than 64 bits.
+Wide shift_left(Wide x, Value bits) {
+  const Value n = bits & 31;
+  return choose(bits < 32, {x.low << n, x.high << n | x.low >> 1 >> (31 - n)}, {like(n, 0), x.low << n});
+}
+
+Wide shift_right(Wide x, Value bits) {
+  const Value n = bits & 31;
+  const Value high = bitcast(as_signed(x.high) >> n, DType::U32);
+  return choose(bits < 32, {x.low >> n | x.high << 1 << (31 - n), high},
+                {high, select(negative(x), like(n, -1), 0)});
+}
+
 Wide multiply(Wide x, Wide y) {
   const Value middle = (x.low >> 16) * (y.low & 0xffff) + ((x.low & 0xffff) * (y.low & 0xffff) >> 16);
   const Value other = (x.low & 0xffff) * (y.low >> 16) + (middle & 0xffff);
@@ -113,6 +126,8 @@ class LowerInt64 final : public Rewriter {
       case Fn::Or:
       case Fn::Xor: return {call(in.fn, {x.low, y.low}), call(in.fn, {x.high, y.high})};
       case Fn::Not: return {~x.low, ~x.high};
+      case Fn::Shl: return words(shift_left(x, y.low));
+      case Fn::Shr: return words(shift_right(x, y.low));
       case Fn::Select: return words(choose(x.low, wide(in.args[1]), y));
       case Fn::PackWords: return {x.low, y.low};
       case Fn::LowWord: return {x.low};

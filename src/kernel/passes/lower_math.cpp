@@ -19,12 +19,25 @@ class LowerMath final : public Rewriter {
     if (in.op != Op::Apply) return copy(in);
     const Value x = args(in).front();
     const Value y = args(in).back();
+    if (x.dtype() == DType::F64) {
+      if (const auto result = math::of_double(in.fn, x)) return {*result};
+    }
     if (const auto special = math::against_finite_math(in.fn, x, y)) return {*special};
     switch (in.fn) {
-      case Fn::Rem: return {x.dtype() == DType::U32 ? x % y : x - x / y * y};
+      case Fn::Rem:
+        if (is_float(x.dtype())) return {math::remainder(x, y)};
+        return {x.dtype() == DType::U32 ? x % y : x - x / y * y};
+      case Fn::Quotient:
+        if (capabilities_.target == Target::Ptx) return copy(in);
+        return {capabilities_.rounds_quotients ? x / y : math::quotient(x, y)};
+      case Fn::Random: return {math::random(x, args(in)[1], y)};
+      case Fn::Neg: return x.dtype() == DType::U32 ? Values{0 - x} : copy(in);
+      case Fn::Abs: return x.dtype() == DType::U32 ? Values{x} : copy(in);
+      case Fn::Shl:
+      case Fn::Shr: return {shift(in.fn, x, convert(y, DType::U32))};
       case Fn::Min:
       case Fn::Max:
-        if (capabilities_.architecture >= 80 && is_float(x.dtype())) return copy(in);
+        if (capabilities_.architecture >= 80 && x.dtype() == DType::F32) return copy(in);
         return {in.fn == Fn::Min ? math::min(x, y) : math::max(x, y)};
       case Fn::IsNan: return {math::is_nan(x)};
       case Fn::Sqrt: return {math::sqrt(x)};
@@ -46,11 +59,20 @@ class LowerMath final : public Rewriter {
         return {bitcast(math::round_bfloat(x), DType::U32) >> 16 |
                 bitcast(math::round_bfloat(y), DType::U32)};
       case Fn::Cast:
-        if (x.dtype() == DType::Bool) return {select(x, b.constant(Scalar::of_int(in.type.dtype, 1)), 0)};
-        if (in.type.dtype != DType::Bool) return copy(in);
-        return {is_float(x.dtype()) ? 0 < bitcast(x, DType::U32) << 1 : ~(x == 0)};
+      case Fn::Narrow: return {convert(x, in.type.dtype)};
       default: return copy(in);
     }
+  }
+
+  /// Targets convert between numbers, and widen only signed integers.
+  Value convert(Value x, DType to) {
+    const DType from = x.dtype();
+    if (from == to) return x;
+    if (from == DType::Bool) return select(x, b.constant(Scalar::of_int(to, 1)), 0);
+    if (to == DType::Bool) return is_float(from) ? ~math::is_zero(x) : ~(x == 0);
+    if (from == DType::U32 && to == DType::I64) return b.apply(Fn::PackWords, to, {x, b.u32(0)});
+    if (from == DType::I64 && to == DType::U32) return b.apply(Fn::LowWord, to, {x});
+    return cast(x, to);
   }
 
   Value packable(Value x) const { return capabilities_.rounds_halves ? x : math::round_half(x); }

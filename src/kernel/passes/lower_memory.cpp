@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "base/check.hpp"
 #include "kernel/passes/passes.hpp"
@@ -17,13 +18,19 @@ class LowerMemory final : public Rewriter {
   LowerMemory(const Kernel& kernel, const Capabilities& capabilities)
       : Rewriter(kernel), any_width_(capabilities.target == Target::Ptx) {
     for (Buffer& buffer : b.kernel().buffers) buffer.element_bytes = kWidest;
+    std::set<int> loaded;
+    kernel.walk(kernel.body, [&](Id id) {
+      if (kernel[id].op == Op::Load) loaded.insert(kernel[id].buffer);
+    });
     kernel.walk(kernel.body, [&](Id id) {
       const Instruction& in = kernel[id];
-      if (any_width_ || (in.op != Op::Load && in.op != Op::Store)) return;
+      const bool atomic = in.op == Op::AtomicAdd || in.op == Op::AtomicSwap;
+      if (any_width_ || (in.op != Op::Load && in.op != Op::Store && !atomic)) return;
       Buffer& buffer = b.kernel().buffers[in.buffer];
       const bool narrow_store = in.op == Op::Store && bytes_of(in.type) < kWord;
-      const bool half = narrow_store && in.type.dtype == DType::F16 && capabilities.f16;
-      buffer.atomic = buffer.atomic || (narrow_store && !half);
+      const bool half =
+          narrow_store && in.type.dtype == DType::F16 && capabilities.f16 && !loaded.contains(in.buffer);
+      buffer.atomic = buffer.atomic || atomic || (narrow_store && !half);
       buffer.element_bytes = std::min(buffer.element_bytes, half ? 2 : std::max(bytes_of(in.type), kWord));
     });
   }

@@ -1,0 +1,64 @@
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "compiled.hpp"
+
+namespace py = pybind11;
+using namespace treadle;
+using namespace treadle::adapter;
+
+namespace {
+
+py::list call(const Compiled& compiled, const py::args& arguments) {
+  std::vector<Compiled::Input> given;
+  given.reserve(arguments.size());
+  for (const py::handle x : arguments) {
+    if (THPVariable_Check(x.ptr())) {
+      given.emplace_back(THPVariable_Unpack(x.ptr()));
+    } else {
+      given.emplace_back(py::isinstance<py::bool_>(x)  ? aten::Number(x.cast<bool>())
+                         : py::isinstance<py::int_>(x) ? aten::Number(x.cast<int64_t>())
+                                                       : aten::Number(x.cast<double>()));
+    }
+  }
+  std::vector<at::TensorBase> results;
+  {
+    const py::gil_scoped_release unlocked;
+    results = compiled(given);
+  }
+  py::list list;
+  for (const at::TensorBase& result : results)
+    list.append(py::reinterpret_steal<py::object>(THPVariable_Wrap(result)));
+  return list;
+}
+
+}  // namespace
+
+PYBIND11_MODULE(treadle_adapter, m) {
+  py::register_local_exception_translator(
+      [](std::exception_ptr error) {  // NOLINT(performance-unnecessary-value-param)
+        torch::translate_exception_to_python(error);
+      });
+  m.def("register_device", [](const std::string& driver) {
+    register_device(driver);
+    register_storage_kernels();
+    register_table_kernels();
+    register_autocast();
+  });
+  m.def("device_id", [] { return runtime().device().id; });
+  m.def("counts", [] { return std::pair(runtime().launches(), runtime().plans()); });
+  m.def("default_generator", default_generator);
+  m.def("supports", aten::Function::supports);
+  m.def("may_use_cpu", may_use_cpu);
+  m.def("count_cpu_fallback", torch::wrap_pybind_function(count_cpu_fallback));
+  m.def("cpu_fallbacks", cpu_fallbacks);
+  py::class_<Compiled>(m, "Compiled", py::module_local())
+      .def(py::init([](const std::string& graph, const std::vector<std::pair<bool, bool>>& flags,
+                       const std::string& device, const std::string& driver) {
+        std::vector<Compiled::Use> uses;
+        for (const auto& [written, weights] : flags) uses.push_back({written, weights});
+        return Compiled(graph, uses, c10::Device(device), driver);
+      }))
+      .def("__call__", call);
+}

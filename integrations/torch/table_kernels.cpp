@@ -1,0 +1,179 @@
+// One boxed kernel serves every overload of every op in the table: plain, in place and with `out`.
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/native/Resize.h>
+#include <torch/library.h>
+
+#include "adapter.hpp"
+
+namespace treadle::adapter {
+namespace {
+
+using at::Tensor;
+using c10::IValue;
+
+/// Moves indices to the device, and turns masks into the coordinates of their true elements.
+IValue usable_indices(const Tensor& indexed, const IValue& given, bool keep_lone_mask) {
+  c10::List<std::optional<Tensor>> indices;
+  for (const IValue& item : given.toListRef()) {
+    if (item.isNone() || !item.toTensor().defined()) {
+      indices.push_back(std::nullopt);
+      continue;
+    }
+    const Tensor index = item.toTensor().to(kDevice);
+    if (index.scalar_type() != c10::kBool && index.scalar_type() != c10::kByte) {
+      indices.push_back(index);
+      continue;
+    }
+    const auto first = static_cast<int64_t>(indices.size());
+    TORCH_CHECK_INDEX(
+        first + index.dim() <= indexed.dim() && indexed.sizes().slice(first, index.dim()) == index.sizes(),
+        "The shape of the mask ", index.sizes(), " does not match the shape of the indexed tensor ",
+        indexed.sizes());
+    for (const Tensor& part : keep_lone_mask&& given.toListRef().size() == 1
+                                  ? std::vector{index.to(c10::kBool)}
+                                  : index.nonzero().unbind(1))
+      indices.push_back(part);
+  }
+  return indices;
+}
+
+class Kernel final : public c10::OperatorKernel {
+ public:
+  Kernel(const c10::FunctionSchema& schema, const std::string& op) {
+    const bool has_tensors = std::ranges::any_of(schema.arguments(), [](const c10::Argument& x) {
+      return !x.is_out() && x.type()->kind() == c10::TypeKind::TensorType;
+    });
+    for (const c10::Argument& argument : schema.arguments()) {
+      if (argument.is_out()) {
+        ++outs_;
+        continue;
+      }
+      const std::string& name = argument.name();
+      if (name == "indices" && argument.type()->kind() == c10::TypeKind::ListType) indices_ = names_.size();
+      names_.push_back(name);
+      // The schema of native_batch_norm does not say that it updates its statistics.
+      const bool written = (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
+                           (op == "native_batch_norm" && name.starts_with("running_"));
+      // A factory's numbers decide its shape.
+      uses_.push_back({written, has_tensors && argument.type()->str().starts_with("Scalar")});
+    }
+    if (outs_ > 0) names_.emplace_back("out_type");
+    op_ = op;
+  }
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, torch::jit::Stack* stack) {
+    std::call_once(made_, [&] { function_.emplace(op_, names_); });
+    try {
+      run(op.schema(), *stack);
+    } catch (const UnsupportedError&) {
+      if (!may_use_cpu()) rethrow_for_torch();
+      run_on_cpu(op, stack);
+    } catch (const Error&) {
+      rethrow_for_torch();
+    }
+  }
+
+ private:
+  struct Use {
+    bool written;
+    bool is_number;
+  };
+
+  void add(aten::Inputs& inputs, const IValue& value, Use use) const {
+    if (value.isTensor() && value.toTensor().defined())
+      return add_tensor(inputs, value.toTensor(), use.written);
+    if (value.isInt()) return use.is_number ? inputs.number(value.toInt()) : inputs.integer(value.toInt());
+    if (value.isDouble()) return inputs.number(value.toDouble());
+    if (value.isBool()) return inputs.number(value.toBool());
+    if (value.isString()) return inputs.text(value.toStringView());
+    if (value.isComplexDouble())
+      throw UnsupportedError("aten::" + op_ + ": complex numbers are not supported");
+    if (value.isGenerator()) inputs.seed = [&value] { return draw(value.toGenerator()); };
+    if (!value.isList()) return inputs.none();
+    inputs.list(value.toListRef().size());
+    for (const IValue& item : value.toListRef()) add(inputs, item, use);
+  }
+
+  void run(const c10::FunctionSchema& schema, torch::jit::Stack& stack) const {
+    const auto arguments = std::span(stack).last(uses_.size() + outs_);
+    const std::span outs = arguments.last(outs_);
+    if (indices_)
+      arguments[*indices_] =
+          usable_indices(arguments[0].toTensor(), arguments[*indices_],
+                         op_.find("put") != std::string::npos && arguments[2].toTensor().numel() == 1);
+    thread_local aten::Inputs inputs;
+    inputs.begin(default_float());
+    inputs.seed = [] { return draw(default_generator()); };
+    for (std::size_t i = 0; i < uses_.size(); ++i) add(inputs, arguments[i], uses_[i]);
+    if (outs_ > 0) inputs.integer(static_cast<int>(outs[0].toTensor().scalar_type()));
+
+    c10::SmallVector<IValue, 3> results;
+    for (const aten::Output& output : function_->call(runtime(), inputs))
+      results.emplace_back(make_tensor(output, adopt(output.block), allocator()));
+    if (results.empty()) results.push_back(arguments[0]);
+    for (std::size_t i = 0; i < outs_; ++i) {
+      const Tensor& out = outs[i].toTensor();
+      const Tensor& result = results[i].toTensor();
+      if (!result.defined()) continue;
+      TORCH_CHECK(out.device() == kDevice, "Expected out tensor to have device ", kDevice, ", but got ",
+                  out.device(), " instead");
+      TORCH_CHECK(c10::canCast(result.scalar_type(), out.scalar_type()), "result type ", result.scalar_type(),
+                  " can't be cast to the desired output type ", out.scalar_type());
+      at::native::resize_output(out, result.sizes());
+      results[i] = out.copy_(result);
+    }
+    torch::jit::drop(stack, arguments.size());
+    for (std::size_t i = 0; i < schema.returns().size(); ++i)
+      stack.push_back(schema.returns()[i].type()->kind() == c10::TypeKind::TensorType ? std::move(results[i])
+                                                                                      : IValue(0));
+  }
+
+  std::string op_;
+  std::vector<std::string> names_;
+  std::vector<Use> uses_;
+  std::size_t outs_ = 0;
+  std::optional<std::size_t> indices_;
+  std::once_flag made_;
+  std::optional<aten::Function> function_;
+};
+
+void missing(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  TORCH_CHECK_NOT_IMPLEMENTED(may_use_cpu(), op.operator_name(), " is not supported on the ",
+                              c10::get_privateuse1_backend(), " device (", runtime().device().driver,
+                              " driver). Set TREADLE_CPU_FALLBACK=1 to run it on the CPU.");
+  run_on_cpu(op, stack);
+}
+
+/// Overriding a composite would lose the gradient that PyTorch derives from it. An overload that names a
+/// result's dtype or scales means more than its row does.
+bool can_take(const c10::OperatorHandle& op) {
+  return op.hasSchema() && !op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
+         !op.schema().argumentIndexWithName("out_dtype") && !op.schema().argumentIndexWithName("q_descale") &&
+         std::ranges::none_of(op.schema().arguments(), [](const c10::Argument& x) {
+           return x.is_out() && x.type()->kind() != c10::TypeKind::TensorType;
+         });
+}
+
+}  // namespace
+
+void register_table_kernels() {
+  constexpr std::string_view kPrefix = "aten::";
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  auto& library =
+      *new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1, __FILE__, __LINE__);
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    if (!name.name.starts_with(kPrefix)) continue;
+    const std::string op = name.name.substr(kPrefix.size());
+    const bool has_row = aten::Function::supports(op, true) ||
+                         (op.ends_with('_') && aten::Function::supports(op.substr(0, op.size() - 1), true));
+    const auto handle = dispatcher.findOp(name);
+    if (!has_row || !can_take(*handle)) continue;
+    library.impl(c10::toString(name).c_str(),
+                 torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(handle->schema(), op)));
+  }
+  auto& rest =
+      *new torch::Library(torch::Library::IMPL, "_", c10::DispatchKey::PrivateUse1, __FILE__, __LINE__);
+  rest.fallback(torch::CppFunction::makeFromBoxedFunction<missing>());
+}
+
+}  // namespace treadle::adapter

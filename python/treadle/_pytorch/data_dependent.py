@@ -1,0 +1,159 @@
+"""Ops whose result's shape, or whose number of steps, depends on the data. They wait for the device to tell it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def nonzero(x: Tensor) -> Tensor:
+    return torch.nonzero_static(x, size=int(x.bool().sum()))
+
+
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    if mask.dtype != torch.bool:
+        raise RuntimeError("masked_select: expected BoolTensor for mask")
+    x, mask = torch.broadcast_tensors(x, mask)  # type: ignore[no-untyped-call]
+    return x.reshape(-1)[mask.reshape(-1)]
+
+
+def equal(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and bool((a == b).all())
+
+
+def assert_async(x: Tensor, message: str = "Expected Tensor with single nonzero value, but got zero") -> None:
+    if not x:
+        raise RuntimeError(message)
+
+
+def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
+    if (repeats < 0).any():
+        raise RuntimeError("repeats can not be negative")
+    total = int(repeats.sum())
+    if output_size not in (None, total):
+        raise RuntimeError(f"output_size is {output_size}, but the repeats add up to {total}")
+    places = torch.arange(total, device=repeats.device)
+    return torch.searchsorted(repeats.cumsum(0), places, right=True).to(repeats.dtype)
+
+
+def _count(bins: Tensor, length: int, weights: Tensor | None = None) -> Tensor:
+    if weights is None:
+        return _count(bins, length, torch.ones_like(bins, dtype=torch.int32)).long()
+    return weights.new_zeros(length).index_add_(0, bins, weights)
+
+
+def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    if x.is_floating_point() or x.dim() != 1 or (x < 0).any():
+        raise RuntimeError("bincount only supports 1-d non-negative integral inputs.")
+    length = max(minlength, int(x.max()) + 1 if x.numel() else 0)
+    if weights is None or x.numel() == 0:
+        return _count(x.long(), length)
+    return _count(x.long(), length, weights if weights.dtype == torch.float32 else weights.double())
+
+
+def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    if min == max and x.numel():
+        min, max = x.min().item(), x.max().item()
+    if min == max:
+        min, max = min - 1, max + 1
+    values = x.reshape(-1)
+    inside = (values >= min) & (values <= max)
+    places = torch.where(inside, (values - min) * bins / (max - min), 0).long().clamp(max=bins - 1)
+    return _count(places, bins, inside.int()).to(x.dtype)
+
+
+def _runs(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The first of each run of equal rows, the run of each row, and each run's length."""
+    differs = (rows[1:] != rows[:-1]).unsqueeze(-1).flatten(1).any(1)
+    starts = torch.cat([differs.new_ones(min(len(rows), 1)), differs])
+    run = starts.cumsum(0) - 1
+    firsts = rows[starts]
+    return firsts, run, _count(run, len(firsts))
+
+
+def _distinct(x: Tensor, dim: int | None, sort: bool) -> tuple[Tensor, Tensor, Tensor]:
+    rows = x.reshape(-1) if dim is None else x.movedim(dim, 0)
+    order = torch.arange(len(rows), device=x.device)
+    for column in rows.unsqueeze(-1).flatten(1).unbind(1)[::-1] if sort else ():
+        order = order[column[order].argsort(stable=True)]
+    firsts, run, counts = _runs(rows[order])
+    inverse = torch.empty_like(run).scatter_(0, order, run)
+    return (
+        (firsts, inverse.view(x.shape), counts) if dim is None else (firsts.movedim(0, dim), inverse, counts)
+    )
+
+
+def gcd(a: Tensor, b: Tensor) -> Tensor:
+    dtype = torch.result_type(a, b)
+    a, b = torch.broadcast_tensors(a.to(dtype).abs(), b.to(dtype).abs())  # type: ignore[no-untyped-call]
+    while (going := b != 0).any():
+        a, b = torch.where(going, b, a), a % torch.where(going, b, 1)
+    return a.clone()
+
+
+_Step = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+
+
+def _polynomial(first: Callable[[Tensor], Tensor], step: _Step, shifted: bool, x: Any, degree: Any) -> Tensor:
+    """An orthogonal polynomial by its recurrence: `step` gives degree k + 1 from x and degrees k and k - 1."""
+    dtype = torch.result_type(x, degree)
+    device = (x if isinstance(x, Tensor) and not x.is_cpu else degree).device
+    dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
+    x, degree = torch.broadcast_tensors(
+        *(torch.as_tensor(v, dtype=dtype, device=device) for v in (x, degree))
+    )  # type: ignore[no-untyped-call]
+    x, degree = 2 * x - 1 if shifted else x, degree.long()
+    before, now = torch.ones_like(x), first(x)
+    result = (degree == 0).to(dtype)
+    for k in range(1, int(degree.max()) + 1 if x.numel() else 0):
+        result = torch.where(degree == k, now, result)
+        before, now = now, step(k, x, now, before)
+    return result
+
+
+def _chebyshev(k: int, x: Tensor, now: Tensor, before: Tensor) -> Tensor:
+    return 2 * x * now - before
+
+
+_POLYNOMIALS: dict[str, tuple[Callable[[Tensor], Tensor], _Step]] = {
+    "chebyshev_polynomial_t": (lambda x: x, _chebyshev),
+    "chebyshev_polynomial_u": (lambda x: 2 * x, _chebyshev),
+    "chebyshev_polynomial_v": (lambda x: 2 * x - 1, _chebyshev),
+    "chebyshev_polynomial_w": (lambda x: 2 * x + 1, _chebyshev),
+    "hermite_polynomial_h": (lambda x: 2 * x, lambda k, x, now, before: 2 * x * now - 2 * k * before),
+    "hermite_polynomial_he": (lambda x: x, lambda k, x, now, before: x * now - k * before),
+    "laguerre_polynomial_l": (
+        lambda x: 1 - x,
+        lambda k, x, now, before: ((2 * k + 1 - x) * now - k * before) / (k + 1),
+    ),
+    "legendre_polynomial_p": (
+        lambda x: x,
+        lambda k, x, now, before: ((2 * k + 1) * x * now - k * before) / (k + 1),
+    ),
+}
+
+OPS: dict[str, Callable[..., Any]] = {
+    "_assert_async": assert_async,
+    "_unique": lambda x, *_: _distinct(x, None, True)[:2],
+    "_unique2": lambda x, *_: _distinct(x, None, True),
+    "bincount": bincount,
+    "equal": equal,
+    "gcd": gcd,
+    "histc": histc,
+    "masked_select": masked_select,
+    "nonzero": nonzero,
+    "repeat_interleave.Tensor": repeat_interleave,
+    "unique_consecutive": lambda x, inverse=False, counts=False, dim=None: _distinct(x, dim, False),
+    "unique_dim": lambda x, dim, *_: _distinct(x, dim, True),
+    "unique_dim_consecutive": lambda x, dim, *_: _distinct(x, dim, False),
+    **{
+        f"special_{name}": functools.partial(_polynomial, *rule, False) for name, rule in _POLYNOMIALS.items()
+    },
+    **{
+        f"special_shifted_{name}": functools.partial(_polynomial, *rule, True)
+        for name, rule in _POLYNOMIALS.items()
+        if name.startswith("chebyshev")
+    },
+}

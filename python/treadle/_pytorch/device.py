@@ -1,0 +1,49 @@
+"""Registers the device with PyTorch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from treadle._core import Error
+from treadle._pytorch import decompositions, device_module
+from treadle._pytorch.adapter import adapter
+
+
+def _route_plain_compile(name: str) -> None:
+    """Plain `torch.compile` means Inductor, which has no code generator for this device."""
+    inductor: Any = torch._TorchCompileInductorWrapper
+    original = inductor.__call__
+
+    def call(self: Any, graph: torch.fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
+        values = [*inputs, *(node.meta.get("example_value") for node in graph.graph.nodes)]
+        if not any(isinstance(x, torch.Tensor) and x.device.type == name for x in values):
+            return original(self, graph, inputs, **options)
+        from treadle._pytorch.backend import backend
+
+        return backend(graph, inputs)
+
+    inductor.__call__ = call
+
+
+def _profile_with_events() -> None:
+    """The profiler times ops by the device's events only if it does not expect a plug-in for Kineto."""
+    profiler: Any = torch.autograd.profiler
+    supported = profiler._supported_activities
+    profiler._supported_activities = lambda: supported() - {torch.profiler.ProfilerActivity.PrivateUse1}
+
+
+def register(name: str, driver: str) -> None:
+    taken = torch._C._get_privateuse1_backend_name()
+    if taken != "privateuseone":
+        raise Error(
+            f"PyTorch takes one custom device in a process, and already has '{taken}'. "
+            "Import only one of treadle.torch and treadle.webgpu, and no other package that adds a device."
+        )
+    torch.utils.rename_privateuse1_backend(name)
+    adapter.register_device(driver)
+    torch._register_device_module(name, device_module)  # type: ignore[no-untyped-call]
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    decompositions.register()
+    _route_plain_compile(name)
+    _profile_with_events()

@@ -1,0 +1,116 @@
+#include "frontends/aten/importer.hpp"
+
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "frontends/aten/call.hpp"
+
+namespace treadle::aten {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+const Table& eager_table() {
+  static const Table all = [] {
+    Table merged;
+    for (const auto part : {pointwise_table, activation_table, reduction_table, indexing_table, factory_table,
+                            product_table, norm_table, window_table, optimizer_table})
+      merged.merge(part());
+    return merged;
+  }();
+  return all;
+}
+
+const Row* find_row(std::string_view op, bool eager = false) {
+  static const Table views = view_table();
+  if (const auto found = eager_table().find(op); found != eager_table().end()) return &found->second;
+  const auto found = views.find(op);
+  return eager || found == views.end() ? nullptr : &found->second;
+}
+
+/// An op with no row of its own and a trailing underscore writes the result of the plain op to its first
+/// argument.
+Argument build(const std::string& op, Call& call) {
+  if (const Row* row = find_row(op)) return (*row)(call);
+  const Row* plain = find_row(std::string_view(op).substr(0, op.size() - 1));
+  check<UnsupportedError>(op.ends_with('_') && plain != nullptr, "this op is not supported");
+  call.assign(call.argument(0), (*plain)(call).tensor);
+  return Values();
+}
+
+Argument decode(const Json& json, const std::vector<Argument>& values) {
+  if (json.is_boolean()) return Number(json.get<bool>());
+  if (json.is_number_integer()) return Sym(json.get<int64_t>());
+  if (json.contains("real")) return Number(std::strtod(json["real"].get<std::string>().c_str(), nullptr));
+  if (json.contains("value")) {
+    const Argument& value = values.at(json["value"].get<std::size_t>());
+    return json.contains("item") ? value.items.at(json["item"].get<std::size_t>()) : value;
+  }
+  Argument argument;
+  argument.tag = json.is_string() ? Tag::Text : json.is_array() ? Tag::List : Tag::None;
+  if (json.is_string()) argument.text = json.get<std::string>();
+  for (std::size_t i = 0; json.is_array() && i < json.size(); ++i)
+    argument.items.push_back(decode(json[i], values));
+  return argument;
+}
+
+void add_result(Imported& imported, Value value, Order order) {
+  if (!value) return imported.results.push_back({});
+  if (std::ssize(order) != value->rank()) {
+    order.resize(value->rank());
+    std::iota(order.begin(), order.end(), 0);
+  }
+  imported.results.push_back({imported.graph.outputs.size(), value->dtype, value->shape, order});
+  imported.graph.outputs.push_back(
+      {format("result {}", imported.results.size() - 1), graph::permute(value, order)});
+}
+
+}  // namespace
+
+struct Importer::Definition {
+  Json graph;
+};
+
+Importer::Importer(const std::string& op, const std::vector<std::string>& names) {
+  Json arguments = Json::object();
+  for (const std::string& name : names) arguments[name] = {{"value", arguments.size()}};
+  Json node{{"op", op}, {"source", "aten::" + op}, {"arguments", arguments}};
+  definition_ = std::make_shared<Definition>(Definition{Json{{"nodes", Json::array({node})}}});
+}
+
+Importer::Importer(const std::string& json)
+    : definition_(std::make_shared<Definition>(Definition{Json::parse(json)})) {}
+
+bool Importer::supports(std::string_view op, bool eager) { return find_row(op, eager) != nullptr; }
+
+bool Importer::is_graph() const { return definition_->graph.contains("outputs"); }
+
+std::unique_ptr<Imported> Importer::import(const Inputs& inputs, const std::vector<Sym>& pattern) const {
+  auto imported = std::make_unique<Imported>();
+  graph::Graph& graph = imported->graph;
+  const Json& nodes = definition_->graph["nodes"];
+  const auto source = [&] { return graph.source; };
+  graph.source = is_graph() ? "an input" : nodes[0]["source"].get<std::string>();
+  std::vector<Argument> values =
+      with_context(source, [&] { return read_inputs(*imported, inputs.tokens, pattern); });
+  for (const Json& node : nodes) {
+    Call::Arguments arguments;
+    for (const auto& [name, json] : node["arguments"].items())
+      arguments.emplace_back(name, decode(json, values));
+    Call call(*imported, inputs.numbers, std::move(arguments));
+    graph.source = node["source"].get<std::string>();
+    const Argument& result =
+        values.emplace_back(with_context(source, [&] { return build(node["op"].get<std::string>(), call); }));
+    if (is_graph()) continue;
+    for (const Argument& item : result.tag == Tag::List ? result.items : std::vector{result})
+      add_result(*imported, item.tensor, call.order);
+  }
+  for (const Json& output : definition_->graph.value("outputs", Json::array()))
+    add_result(*imported, decode(output, values).tensor, output["order"].get<Order>());
+  for (const auto& memory : imported->writable) {
+    if ((*memory)->overwrites()) graph.outputs.push_back({"written", *memory});
+  }
+  return imported;
+}
+
+}  // namespace treadle::aten

@@ -1,0 +1,115 @@
+// Matrix products and attention.
+#include <cmath>
+
+#include "frontends/aten/call.hpp"
+
+namespace treadle::aten {
+namespace {
+
+using namespace ops;
+
+Value product_of(Value a, Value b, int left_rank, int right_rank) {
+  check(a->rank() == left_rank && b->rank() == right_rank, "expected ranks {} and {}, not shapes {} and {}",
+        left_rank, right_rank, shape_text(a->shape), shape_text(b->shape));
+  if (left_rank == 3) same_size(*a->graph, a->shape[0], b->shape[0], "the batch sizes");
+  return matmul(a, b);
+}
+
+Row plain(int left_rank, int right_rank) {
+  return [=](Call& in) { return product_of(in[0], in[1], left_rank, right_rank); };
+}
+
+/// With a beta of 0 the addend is not read, so its NaNs do not spread.
+Value with_addend(const Call& in, Value product) {
+  const auto scaled = [&](Value x, Key factor) {
+    return in.is(factor, 1) ? x : narrow(widen(x) * in.as(factor, computed_as(x->dtype)), x->dtype);
+  };
+  const Value sum =
+      in.is("beta", 0) ? scaled(product, "alpha") : scaled(product, "alpha") + scaled(in[0], "beta");
+  check(sum->rank() == product->rank() && !proves_less(product->count(), sum->count()),
+        "shape {} cannot be added to a product of shape {}", shape_text(in[0]->shape),
+        shape_text(product->shape));
+  return sum;
+}
+
+Row added(int left_rank, int right_rank) {
+  return [=](Call& in) { return with_addend(in, product_of(in[1], in[2], left_rank, right_rank)); };
+}
+
+Argument add_batches(Call& in) {
+  const Value products = product_of(in[1], in[2], 3, 3);
+  return with_addend(in, squeeze(ops::reduce(Reduction::Sum, products, {0}), {0}));
+}
+
+Argument add_outer(Call& in) {
+  const DType dtype = in.promoted({0, 1, 2});
+  const auto wide = [&](Key key) {
+    return in.as(key, dtype == DType::Bool ? DType::I32 : computed_as(dtype));
+  };
+  check(in[1]->rank() == 1 && in[2]->rank() == 1, "expected vectors, not shapes {} and {}",
+        shape_text(in[1]->shape), shape_text(in[2]->shape));
+  const Value outer = unsqueeze(wide(1), {1}) * wide(2) * wide("alpha");
+  return narrow(in.is("beta", 0) ? outer : outer + wide(0) * wide("beta"), dtype);
+}
+
+AttentionOptions options_of(const Call& in) {
+  const Sym& width = in["query"]->shape.back();
+  return {.scale = in.has("scale") ? in.real("scale") : 1 / std::sqrt(fixed(width)),
+          .mask = in.optional(in.has("attn_bias") ? "attn_bias" : "attn_mask"),
+          .causal = in.flag("is_causal"),
+          .dropout = in.real("dropout_p")};
+}
+
+/// PyTorch's fused kernels differ in how many results they give. Past the second, only the one that holds the
+/// random key for the gradient is of use; the rest are empty. Treadle's gradient needs no log-sum-exp.
+Row attend(std::size_t results, std::size_t key_at, bool with_log_sum_exp) {
+  return [=](Call& in) {
+    AttentionOptions options = options_of(in);
+    if (options.dropout > 0) options.key = in.random_key();
+    Values all(results, in.full({0}, DType::I64, 0));
+    all[0] = attention(in[0], in[1], in[2], options);
+    if (with_log_sum_exp) all[1] = squeeze(log_sum_exp(attention_logits(in[0], in[1], options), {-1}), {-1});
+    if (options.key) all.at(key_at) = options.key;
+    in.follow(in.argument(0));
+    return all;
+  };
+}
+
+Argument attend_backward(Call& in) {
+  AttentionOptions options = options_of(in);
+  if (options.dropout > 0) options.key = in["philox_seed"];
+  Values gradients = attention_gradients(in[0], in["query"], in["key"], in["value"], in["out"], options);
+  in.follow(in.argument("query"));
+  const Shape wanted = in.sizes("grad_input_mask");
+  if (wanted.empty() || wanted[3] == 0 || !options.mask) gradients[3] = {};
+  return gradients;
+}
+
+}  // namespace
+
+Table product_table() {
+  return {
+      {"_scaled_dot_product_cudnn_attention", attend(9, 6, true)},
+      {"_scaled_dot_product_cudnn_attention_backward", attend_backward},
+      {"_scaled_dot_product_efficient_attention", attend(4, 2, true)},
+      {"_scaled_dot_product_efficient_attention_backward", attend_backward},
+      {"_scaled_dot_product_flash_attention", attend(9, 6, true)},
+      {"_scaled_dot_product_flash_attention_backward", attend_backward},
+      {"_scaled_dot_product_flash_attention_for_cpu", attend(2, 2, true)},
+      {"_scaled_dot_product_flash_attention_for_cpu_backward", attend_backward},
+      {"_scaled_dot_product_fused_attention_overrideable", attend(9, 6, false)},
+      {"_scaled_dot_product_fused_attention_overrideable_backward", attend_backward},
+      {"addbmm", add_batches},
+      {"addmm", added(2, 2)},
+      {"addmv", added(2, 1)},
+      {"addr", add_outer},
+      {"baddbmm", added(3, 3)},
+      {"bmm", plain(3, 3)},
+      {"dot", plain(1, 1)},
+      {"mm", plain(2, 2)},
+      {"mv", plain(2, 1)},
+      {"vdot", plain(1, 1)},
+  };
+}
+
+}  // namespace treadle::aten

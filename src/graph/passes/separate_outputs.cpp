@@ -1,0 +1,31 @@
+#include "graph/passes/passes.hpp"
+#include "graph/primitives.hpp"
+
+namespace treadle::graph {
+namespace {
+
+bool only_reshapes(Value x) {
+  return x->kind == Kind::View && x->conditions.empty() && x->count() == x->inputs[0]->count() &&
+         position_in_source(*x) == flatten(axes_of(x->shape), x->shape);
+}
+
+}  // namespace
+
+void separate_outputs(Graph& graph) {
+  std::set<Value> taken;
+  for (Port& output : graph.outputs) {
+    Value& x = output.value;
+    if (x->overwrites() || x->count() == 0) continue;
+    if (only_reshapes(x) && !x->inputs[0]->overwrites()) x = x->inputs[0];
+    if (x->kind <= Kind::Constant || taken.contains(x)) {
+      x = graph.add({.kind = Kind::Stored,
+                     .dtype = x->dtype,
+                     .shape = x->shape,
+                     .inputs = {x},
+                     .number = static_cast<int>(taken.size()) + 1});
+    }
+    taken.insert(x);
+  }
+}
+
+}  // namespace treadle::graph

@@ -1,0 +1,80 @@
+#include <cmath>
+
+#include "base/check.hpp"
+#include "ops/ops.hpp"
+
+namespace treadle::ops {
+namespace {
+
+/// Keys or values, repeated for the heads of the queries that share them.
+Value for_each_head(Value x, Value queries) {
+  check(queries->rank() == 4 && x->rank() == 4 && x->shape[1] != 0 &&
+            proves_multiple(queries->shape[1], x->shape[1]),
+        "keys or values {} do not fit the queries {}", shape_text(x->shape), shape_text(queries->shape));
+  Shape shape = x->shape;
+  shape[1] = queries->shape[1];
+  Coordinates index = axes_of(shape);
+  index[1] = index[1] / (shape[1] / x->shape[1]);
+  return graph::view(x, shape, index);
+}
+
+Value causally(Value x, const AttentionOptions& options) {
+  const Coordinates at = axes_of(x->shape);
+  return options.causal ? graph::view(x, x->shape, at, {{at[2] - at[3]}, Scalar::lowest(x->dtype)}) : x;
+}
+
+Value bias_for(Value logits, Value mask) {
+  return mask->dtype == DType::Bool ? where(mask, 0, like(logits, -INFINITY)) : cast(mask, logits->dtype);
+}
+
+/// Zeroes the rows of `x` for the queries that see no key.
+Value unless_hidden(Value x, Value logits, const AttentionOptions& options) {
+  if (!options.mask) return x;
+  const Value seen =
+      graph::unbroadcast(causally(expand(bias_for(logits, options.mask), logits->shape), options));
+  return where(equal(ops::reduce(Reduction::Max, seen, {-1}), -INFINITY), 0, x);
+}
+
+Value dropped(Value weights, const AttentionOptions& options) {
+  if (options.dropout == 0) return weights;
+  return where(less(random_uniform(options.key, weights->shape, DType::F32), options.dropout), 0,
+               weights * (1 / (1 - options.dropout)));
+}
+
+}  // namespace
+
+Value attention_logits(Value queries, Value keys, const AttentionOptions& options) {
+  Value logits = widen(matmul(queries, swap_last_axes(for_each_head(keys, queries)))) * options.scale;
+  if (options.softcap > 0) logits = tanh(logits / options.softcap) * options.softcap;
+  return causally(options.mask ? logits + bias_for(logits, options.mask) : logits, options);
+}
+
+Value attention(Value queries, Value keys, Value values, const AttentionOptions& options) {
+  const Value logits = attention_logits(queries, keys, options);
+  const Value weights = narrow(dropped(softmax(logits, {-1}), options), values->dtype);
+  return unless_hidden(matmul(weights, for_each_head(values, queries)), logits, options);
+}
+
+Values attention_gradients(Value gradient, Value queries, Value keys, Value values, Value result,
+                           const AttentionOptions& options) {
+  const DType dtype = queries->dtype;
+  const Value logits = attention_logits(queries, keys, options);
+  const Value exact = unless_hidden(softmax(logits, {-1}), logits, options);
+  const Value weights = narrow(exact, dtype);
+  const Value of_weights =
+      dropped(widen(matmul(gradient, swap_last_axes(for_each_head(values, queries)))), options);
+  const Value expected = ops::reduce(Reduction::Sum, widen(gradient) * widen(result), {-1});
+  const Value of_logits = narrow(widen(weights) * (of_weights - expected), dtype);
+  const auto scaled = [&](Value x) { return narrow(widen(x) * options.scale, dtype); };
+  const auto shared = [&](Value all, Value x) {
+    const Value grouped = ops::reshape(
+        all, {all->shape[0], x->shape[1], all->shape[1] / x->shape[1], all->shape[2], all->shape[3]});
+    return squeeze(ops::reduce(Reduction::Sum, grouped, {2}), {2});
+  };
+  const Value used = options.dropout == 0 ? weights : narrow(dropped(widen(weights), options), dtype);
+  return {scaled(matmul(of_logits, for_each_head(keys, queries))),
+          shared(scaled(matmul(swap_last_axes(of_logits), queries)), keys),
+          shared(matmul(swap_last_axes(used), gradient), values), of_logits};
+}
+
+}  // namespace treadle::ops

@@ -1,0 +1,223 @@
+"""Compares the device with the CPU on the entries of PyTorch's OpInfo database."""
+
+import warnings
+
+import torch
+import treadle.torch  # noqa: F401
+from torch.testing._internal.common_device_type import precisionOverride, toleranceOverride
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves, tree_map
+
+ENTRIES = {
+    entry.full_name: entry for entry in op_db if not entry.name.startswith("jiterator")
+}  # Those run only on CUDA.
+# PyTorch's defaults, as (rtol, atol).
+TOLERANCES = torch.testing._comparison._DTYPE_PRECISIONS
+
+# Their values are not defined, so a shape and a dtype are all that there is to compare.
+UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+
+# They draw other numbers than the CPU does. They must run, and never count as passing.
+RANDOM = {
+    *("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial", "uniform"),
+    *(
+        "normal",
+        "normal.in_place",
+        "normal.number_mean",
+        "rand_like",
+        "randint",
+        "randint_like",
+        "randn",
+        "randn_like",
+    ),
+    *(f"nn.functional.{name}" for name in ("alpha_dropout", "dropout", "dropout2d", "dropout3d", "rrelu")),
+    "nn.functional.feature_alpha_dropout.with_train",
+    "nn.functional.multi_head_attention_forward",
+}
+
+# Where the default tolerance is too tight for a right result: (rtol, atol), and why.
+EXCEPTIONS = {
+    ("special.hermite_polynomial_he", torch.float32): ((1e-4, 1e-4), "the recurrence cancels near a root"),
+    ("nn.functional.cross_entropy", torch.float16): (
+        (1e-2, 1e-3),
+        "PyTorch composes it of ops that each round",
+    ),
+    ("nn.functional.embedding_bag", torch.bfloat16): (
+        (2e-2, 5e-2),
+        "`max_norm` rounds the table before the sum",
+    ),
+    ("logcumsumexp", "gradients"): (
+        (2e-3, 1e-2),
+        "it subtracts logarithms near 10,000, whose last bit is 0.001",
+    ),
+    ("pow", "gradients"): ((1e-5, 1e-5), "it sums large terms of both signs over a broadcast axis"),
+    ("grid_sampler_2d", "gradients"): (
+        (1e-4, 1e-4),
+        "it sums the same terms in another order, and they cancel",
+    ),
+    ("nn.functional.grid_sample", "gradients"): ((1e-4, 1e-4), "as for grid_sampler_2d"),
+    ("nn.functional.scaled_dot_product_attention", "gradients"): (
+        (1e-4, 1e-4),
+        "logits of a hundred or more magnify each rounding",
+    ),
+}
+
+# Which of several equal elements these name is not defined, so the elements named are compared. The number is
+# the position of `dim` among the arguments.
+TIES = {"argsort": 0, "sort": 0, "mode": 0, "topk": 1, "kthvalue": 1}
+
+# Their statistics are float32 for narrower inputs, as on CUDA.
+WIDE_STATISTICS = {
+    "native_layer_norm",
+    "native_batch_norm",
+    "_native_batch_norm_legit",
+    "_batch_norm_with_update",
+}
+
+
+class Mismatch(AssertionError):
+    pass
+
+
+def to_device(value):
+    """A tensor keeps its strides, and what lies around it in its storage."""
+    if isinstance(value, (str, torch.device)) and str(value) == "cpu":
+        return "treadle"
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.layout != torch.strided:
+        return value.to("treadle")
+    storage = torch.empty(0, dtype=value.dtype).set_(value.untyped_storage()).to("treadle")
+    return (
+        storage.as_strided(value.shape, value.stride(), value.storage_offset())
+        .detach()
+        .requires_grad_(value.requires_grad)
+    )
+
+
+def widened(value):
+    if isinstance(value, torch.Tensor) and value.is_floating_point():
+        storage = torch.empty(0, dtype=value.dtype).set_(value.untyped_storage()).double()
+        return (
+            storage.as_strided(value.shape, value.stride(), value.storage_offset())
+            .detach()
+            .requires_grad_(value.requires_grad)
+        )
+    return (
+        torch.float64
+        if value in (torch.float32, torch.float16, torch.bfloat16) and isinstance(value, torch.dtype)
+        else value
+    )
+
+
+def tolerance(entry, dtype, backward):
+    """PyTorch's default, or the widest that the entry itself gives this dtype in a test of values."""
+    rtol, atol = TOLERANCES.get(dtype, (0, 0))
+    for item in entry.decorators:
+        for decorator in getattr(item, "decorators", [item]):
+            if isinstance(decorator, toleranceOverride) and dtype in decorator.d:
+                rtol, atol = max(rtol, decorator.d[dtype].rtol), max(atol, decorator.d[dtype].atol)
+            if isinstance(decorator, precisionOverride):
+                atol = max(atol, decorator.d.get(dtype, 0))
+    (own_rtol, own_atol), _ = EXCEPTIONS.get(
+        (entry.full_name, "gradients" if backward else dtype), ((0, 0), "")
+    )
+    return max(rtol, own_rtol), max(atol, own_atol)
+
+
+def evaluate(entry, sample, convert, backward):
+    first, arguments, options = tree_map(convert, (sample.input, sample.args, sample.kwargs))
+    if entry.name == "tensor_split":
+        arguments = sample.args  # It takes its indices on the CPU.
+    result = entry.op(first, *arguments, **options)
+    if not backward and entry.name in TIES and first.dim() and not options.get("stable"):
+        *values, places = tree_leaves(tuple(result) if isinstance(result, tuple) else result)
+        dim = options.get("dim", (*arguments[TIES[entry.name] :], -1)[0])
+        return [*values, first.gather(dim, places if places.dim() == first.dim() else places.unsqueeze(dim))]
+    if not backward:
+        return [x.to(first.dtype) if entry.name in WIDE_STATISTICS else x for x in tree_leaves(result)]
+    inputs = [
+        x for x in tree_leaves((first, arguments, options)) if isinstance(x, torch.Tensor) and x.requires_grad
+    ]
+    outputs = [
+        x
+        for x in tree_leaves(sample.output_process_fn_grad(result))
+        if isinstance(x, torch.Tensor) and x.requires_grad
+    ]
+    generator = torch.Generator().manual_seed(0)
+    weights = [torch.randn(x.shape, generator=generator).to(x.device, x.dtype) for x in outputs]
+    return list(torch.autograd.grad(outputs, inputs, weights, allow_unused=True)) if outputs else []
+
+
+def compare(entry, got, want, exact, values, backward):
+    """An element is right if it is close to the CPU's, or to the CPU's in float64, which `exact` gives."""
+    if not isinstance(want, torch.Tensor):
+        if got != want and want == want:
+            raise Mismatch(f"{got}, not {want}")
+        return
+    if not isinstance(got, torch.Tensor) or (got.shape, got.dtype) != (want.shape, want.dtype):
+        raise Mismatch(
+            f"{getattr(got, 'dtype', got)} {getattr(got, 'shape', '')}, not {want.dtype} {want.shape}"
+        )
+    got, want = got.detach().cpu().to_dense(), want.detach().to_dense()
+    rtol, atol = tolerance(entry, want.dtype, backward)
+    wide = torch.promote_types(want.dtype, torch.float64) if rtol else want.dtype
+    close = torch.isclose(got.to(wide), want.to(wide), rtol, atol, equal_nan=True) if rtol else got == want
+    if values and not close.all() and (better := exact()) is not None:
+        close |= torch.isclose(got.to(wide), better.detach().to(wide), rtol, atol, equal_nan=True)
+    if values and not close.all():
+        raise Mismatch(
+            f"{(~close).sum()} of {close.numel()}: {got[~close][:3].tolist()}, not {want[~close][:3].tolist()}"
+        )
+
+
+def check_sample(entry, sample, backward):
+    def copy(x):
+        return (
+            x.detach().clone().requires_grad_(x.requires_grad)
+            if isinstance(x, torch.Tensor) and "norm" in entry.name
+            else x
+        )
+
+    got = evaluate(entry, sample, to_device, backward)
+    torch.treadle.synchronize()
+    want = evaluate(entry, sample, copy, backward)
+    if len(got) != len(want):
+        raise Mismatch(f"{len(got)} results, not {len(want)}")
+    draws = entry.full_name in RANDOM or sample.kwargs.get("dropout_p", 0) > 0
+    draws |= "fractional" in entry.name and "_random_samples" not in sample.kwargs
+    for i, pair in enumerate(zip(got, want, strict=True)):
+
+        def exact(i=i):
+            try:
+                return evaluate(entry, sample, widened, backward)[i]
+            except RuntimeError:
+                return None
+
+        compare(entry, *pair, exact, not draws and entry.name not in UNINITIALISED, backward)
+    return draws
+
+
+def applies(entry, dtype, backward):
+    supported = entry.supported_backward_dtypes("cpu") if backward else entry.supported_dtypes("cpu")
+    return dtype in supported and (entry.supports_autograd or not backward)
+
+
+def check(name, dtype, backward=False, most=None):
+    """A verdict, and its detail: "pass", "random", "refused" for a clear error, or "wrong"."""
+    entry = ENTRIES[name]
+    torch.manual_seed(0)
+    verdict = "pass", ""
+    with warnings.catch_warnings(action="ignore"):
+        samples = list(entry.sample_inputs("cpu", dtype, requires_grad=backward))
+        for number, sample in list(enumerate(samples))[
+            :: max(len(samples) // (most or len(samples) or 1), 1)
+        ]:
+            try:
+                if check_sample(entry, sample, backward) and verdict[0] == "pass":
+                    verdict = "random", ""
+            except NotImplementedError as error:
+                verdict = "refused", str(error).splitlines()[0]
+            except Exception as error:
+                return "wrong", f"sample {number}, {type(error).__name__}: {error}; {sample.summary()}"[:700]
+    return verdict if samples else ("refused", "no samples")
