@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <treadle/aten.hpp>
 #include <treadle/treadle.hpp>
 
 namespace nb = nanobind;
@@ -18,7 +19,8 @@ namespace {
 using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Arrays = std::map<std::string, Array>;
 
-constexpr std::array kDTypes{DType::Bool, DType::I32, DType::I64, DType::F16, DType::BF16, DType::F32};
+constexpr std::array kDTypes{DType::Bool, DType::I32, DType::I64, DType::F16,
+                             DType::BF16, DType::F32, DType::F64};
 
 /// NumPy cannot export bfloat16, so the package passes its bits as uint16.
 nb::dlpack::dtype to_dlpack(DType dtype) {
@@ -159,5 +161,8 @@ NB_MODULE(_core, m) {
          bool tune) { return Model::load(path, {driver, disable, tune}); },
       unlocked);
   m.def("inspect", inspect, unlocked);
+  m.def("profile_calls", [](const std::string& device, const nb::callable& body) {
+    return aten::Runtime::open(device).profile([&] { body(); });
+  });
   m.def("devices", devices, unlocked);
 }

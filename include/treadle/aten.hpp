@@ -8,8 +8,7 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <treadle/device.hpp>
-#include <treadle/dtype.hpp>
+#include <treadle/treadle.hpp>
 #include <variant>
 
 namespace treadle::aten {
@@ -69,6 +68,8 @@ class TREADLE_API Runtime {
 
   bool is_idle();
   Event record();
+  /// Times each kernel that `body` launches. They run one at a time.
+  Profile profile(const std::function<void()>& body);
 
   struct State;
   State& state() const { return *state_; }

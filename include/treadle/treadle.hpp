@@ -94,6 +94,7 @@ struct TREADLE_API Profile {
   /// Each launch alone, by the device's clock.
   std::vector<KernelTime> launches;
   /// All of them as a run replays them, with the inputs already on the device, by the host's clock.
+  /// It is 0 for PyTorch's calls, which are not replayed.
   double replay_microseconds = 0;
 
   std::string table() const;

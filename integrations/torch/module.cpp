@@ -1,5 +1,6 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/utils/device_lazy_init.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "compiled.hpp"
@@ -45,6 +46,8 @@ PYBIND11_MODULE(treadle_adapter, m) {
     register_storage_kernels();
     register_table_kernels();
     register_autocast();
+    // PyTorch does not wait for a device that it takes to be unused.
+    torch::utils::set_requires_device_init(kDevice.type(), false);
   });
   m.def("device_id", [] { return runtime().device().id; });
   m.def("counts", [] { return std::pair(runtime().launches(), runtime().plans()); });

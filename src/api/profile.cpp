@@ -14,8 +14,10 @@ std::string Profile::table() const {
                launch.flops > 0 ? format("{:.1f}", launch.teraflops()) : "", launch.kernel, join(launch.ops));
     total += launch.microseconds;
   }
-  return text + format("{:10.1f} in {} launches, one at a time\n{:10.1f} for a replay with no transfers\n",
-                       total, launches.size(), replay_microseconds);
+  text += format("{:10.1f} in {} launches, one at a time\n", total, launches.size());
+  if (replay_microseconds > 0)
+    text += format("{:10.1f} for a replay with no transfers\n", replay_microseconds);
+  return text;
 }
 
 std::string Profile::chrome_trace() const {

@@ -50,7 +50,7 @@ class Program::Frame {
     std::vector<drivers::Dispatch> all;
     all.reserve(instance.launches.size());
     for (const Instance::Launch& launch : instance.launches) {
-      if (launch.prepares && !with_preparation) continue;
+      if (launch.step->prepares && !with_preparation) continue;
       drivers::Dispatch& dispatch = all.emplace_back(launch.dispatch);
       for (std::size_t i = 0; i < dispatch.bindings.size(); ++i) {
         const Place& place = places_[launch.source->bindings[i].buffer];
@@ -167,13 +167,13 @@ std::optional<Program::Instance> Program::instantiate(const Inputs& inputs) {
     sizes->emplace(word_name(i), 0);
     words.emplace(Sym::size(word_name(i)), i);
   }
-  Instance instance{this, ++instances, {}, std::vector<int64_t>(slots_.size())};
+  Instance instance{this, ++instances, *sizes, {}, std::vector<int64_t>(slots_.size())};
   std::set<int> missing;
   for (const plan::Step& step : plan_.steps) {
     for (const plan::Launch& launch : runtime::variant_for(step, *sizes).launches) {
       Instance::Launch& bound = instance.launches.emplace_back(Instance::Launch{
           runtime::unbound_dispatch(plan_, launch, *sizes, runtime_.resources.capabilities()), &launch,
-          step.prepares});
+          &step});
       for (std::size_t i = 0; i < launch.parameters.size(); ++i) {
         if (words.contains(launch.parameters[i])) bound.words.emplace_back(i, words[launch.parameters[i]]);
       }
@@ -219,6 +219,18 @@ bool Program::weights_changed(const Inputs& inputs) {
   return now != std::exchange(prepared_from_, now);
 }
 
+void Program::run_timed(const Instance& instance, std::span<const drivers::Dispatch> dispatches,
+                        bool prepare) {
+  runtime_.queue.finish();
+  const std::vector<double> times = runtime_.resources.device().time(dispatches);
+  for (auto time = times.begin(); const auto& [dispatch, launch, step, words] : instance.launches) {
+    if (step->prepares && !prepare) continue;
+    runtime_.profile->launches.push_back({plan_.kernels[launch->kernel].name, step->sources, *time++,
+                                          evaluate(launch->traffic, instance.sizes),
+                                          evaluate(launch->flops, instance.sizes)});
+  }
+}
+
 std::vector<Output> Program::run(const Instance& instance, const Inputs& inputs, const Foreign* foreign) {
   const std::vector<std::uint32_t> words = words_for(inputs);
   Frame frame(*this, instance, inputs, foreign);
@@ -226,7 +238,7 @@ std::vector<Output> Program::run(const Instance& instance, const Inputs& inputs,
   const bool prepare = foreign != nullptr || weights_changed(inputs);
   const auto dispatches = [&] { return frame.dispatches(instance, words, prepare); };
   std::shared_ptr<drivers::Recording> recording;
-  if (instance.launches.size() >= kLeastRecorded) {
+  if (instance.launches.size() >= kLeastRecorded && !runtime_.profile) {
     std::vector<std::uint64_t> key(words.begin(), words.end());
     key.insert(key.end(), {instance.id, prepare ? 1U : 0U});
     frame.append_addresses(key);
@@ -243,7 +255,7 @@ std::vector<Output> Program::run(const Instance& instance, const Inputs& inputs,
     runtime_.check_status(status, runtime_.foreign_status);
   } else {
     if (recording) runtime_.queue.add(std::move(recording));
-    if (!direct.empty()) runtime_.queue.add(direct);
+    if (!direct.empty()) runtime_.profile ? run_timed(instance, direct, prepare) : runtime_.queue.add(direct);
     runtime_.may_have_faulted = runtime_.may_have_faulted || plan_.status;
   }
   for (const int tensor : written_tensors_) ++inputs.tensors[tensor].block->version;

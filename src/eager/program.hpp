@@ -14,13 +14,14 @@ class Program {
     struct Launch {
       drivers::Dispatch dispatch;
       const plan::Launch* source;
-      bool prepares;
+      const plan::Step* step;
       /// Each parameter that is one of the call's words, and which.
       std::vector<std::pair<std::size_t, std::size_t>> words{};
     };
 
     Program* program;
     std::uint64_t id;
+    Sizes sizes;
     std::vector<Launch> launches{};
     /// Of each buffer of the plan.
     std::vector<int64_t> bytes{};
@@ -51,6 +52,7 @@ class Program {
 
   std::vector<std::uint32_t> words_for(const Inputs& inputs) const;
   bool weights_changed(const Inputs& inputs);
+  void run_timed(const Instance& instance, std::span<const drivers::Dispatch> dispatches, bool prepare);
 
   Runtime::State& runtime_;
   Pattern pattern_;

@@ -154,6 +154,22 @@ Event Runtime::record() {
   return state_->queue.mark();
 }
 
+Profile Runtime::profile(const std::function<void()>& body) {
+  const auto exchange = [&](std::optional<Profile> next) {
+    const std::scoped_lock lock(state_->mutex);
+    check(state_->profile.has_value() != next.has_value(), "the device is already being profiled");
+    return std::exchange(state_->profile, std::move(next));
+  };
+  exchange(Profile{});
+  try {
+    body();
+  } catch (...) {
+    exchange(std::nullopt);
+    throw;
+  }
+  return exchange(std::nullopt).value();
+}
+
 std::string fingerprint(std::span<const std::byte> content) {
   constexpr std::size_t kPiece = std::size_t{1} << 20;
   std::vector<std::string> digests(ceil_div(content.size(), kPiece));

@@ -30,6 +30,8 @@ struct Runtime::State {
   bool may_have_faulted = false;
   int64_t launches = 0;
   int64_t plans = 0;
+  /// While there is one, each launch is timed and added to it.
+  std::optional<Profile> profile;
 
  private:
   std::vector<std::vector<std::string>> fault_sources_;

@@ -156,7 +156,6 @@ def test_one_error_lists_every_unsupported_op():
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
-        (lambda g, x: g.Cast(x, to=TensorProto.DOUBLE), treadle.UnsupportedError, "Cast .*float64"),
         (lambda g, x: g.Cast(x, to=TensorProto.UINT8), treadle.UnsupportedError, "Cast .*uint8"),
         (
             lambda g, x: g.Reshape(x, g.input(i64([3, 4]))),

@@ -48,7 +48,7 @@ def main():
             else verdicts.get(column, {}).get(name, ["wrong"])[0] == "wrong"
         )
     ]
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         for (name, column), (verdict, detail, seconds) in zip(jobs, pool.map(run, jobs), strict=True):
             verdicts.setdefault(column, {})[name] = [verdict, detail]
             options.file.write_text(json.dumps(verdicts))

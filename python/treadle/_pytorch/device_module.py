@@ -1,7 +1,7 @@
 """`torch.treadle`, which mirrors `torch.cuda`. There is one device, so a `device` argument changes nothing."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -106,6 +106,11 @@ def cpu_fallbacks() -> dict[str, int]:
 def statistics() -> dict[str, int]:
     """How many kernels have been launched, and how many plans compiled."""
     return dict(zip(("launches", "plans"), adapter.counts(), strict=True))
+
+
+def profile(body: Callable[[], object]) -> _core.Profile:
+    """Calls `body` once, and gives the time of each kernel that it launched."""
+    return _core.profile_calls(adapter.device_id(), body)
 
 
 class Stream(torch.Stream):
