@@ -10,6 +10,7 @@
 #include "emit/emit.hpp"
 #include "graph/passes/passes.hpp"
 #include "kernel/passes/passes.hpp"
+#include "schedule/attention_layout.hpp"
 #include "schedule/evaluator.hpp"
 #include "schedule/schedule.hpp"
 #include "schedule/work.hpp"
@@ -113,11 +114,12 @@ class Planner {
     operands.push_back(code.scratch_bytes == 0 ? -1 : pool_.acquire(code.scratch_bytes));
 
     const auto computes = [](Value node) { return !node->inputs.empty() && node->kind != graph::Kind::View; };
+    const plan::Binding result{operands[group.result_operand()], 0, group.result->bytes()};
     plan::Step step{code.variants,
                     sources_of(group, computes),
                     sources_of(group, schedule::is_fallible),
                     code.listing,
-                    {operands[group.result_operand()], 0, group.result->bytes()},
+                    result,
                     group.result->dtype,
                     is_prepared(group.result)};
     const int64_t number = options_.fault_number && group.can_fault()
@@ -194,9 +196,8 @@ class Planner {
 }  // namespace
 
 plan::Plan compile(graph::Graph& graph, const Capabilities& capabilities, const CompileOptions& options) {
-  graph::optimize(graph, [&](DType dtype, int64_t key_width, int64_t value_width) {
-    return options.fuse && schedule::attention_fits(capabilities, dtype, key_width, value_width);
-  });
+  graph::optimize(graph,
+                  [&](Value node) { return options.fuse && schedule::attention_fits(capabilities, node); });
   if (options.separate_outputs) graph::separate_outputs(graph);
   if (logging(Log::Ir)) log(Log::Ir, "graph\n{}", to_string(graph));
   for (const graph::Port& output : graph.outputs) check_storable(output.value, capabilities);

@@ -35,7 +35,7 @@ enum class Kind : std::uint8_t {
   Symbols,    // A small tensor of sizes: its elements are `index`.
   Iota,       // One axis; each element is its position.
   Argument,   // One number that each run brings: `index` names its words.
-  Scores,     // Stands for the query-key product in the logits of an Attention.
+  Scores,     // Stands for query-key product `number` in the logits or factors of an Attention.
   View,       // inputs[0] at `index` where no condition is negative, and `fill` elsewhere.
   Map,        // fn(inputs...), which all have this shape.
   Concat,     // Along axes[0].
@@ -44,7 +44,7 @@ enum class Kind : std::uint8_t {
   Assign,     // inputs[0], whose memory is overwritten at `index` with the elements of inputs[1].
   Reduce,     // Over `axes`, which stay, with extent 1.
   Contract,   // Each input has its share of the axes by `roles`, then the summed axes.
-  Attention,  // softmax(logits) times values, from (queries, keys, values, logits).
+  Attention,  // See attention.hpp.
   Scan,       // The `reduction` of the elements up to each one, along axes[0].
   Scatter,    // inputs[0] with the elements of inputs[1] written where a Gather would read them.
 };
@@ -81,7 +81,8 @@ struct Operation {
   Scalar fill{};
   /// Of a View that only rearranges: where each element of inputs[0] went.
   std::optional<Coordinates> inverse{};
-  /// Attention gives zeros, not NaN, for a row whose softmax is not defined.
+  /// As in AttentionParts.
+  bool normalizes = false;
   bool zero_undefined_rows = false;
   /// A Scatter combines its updates with what is there by `reduction`.
   bool combines = false;

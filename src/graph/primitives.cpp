@@ -236,6 +236,11 @@ Shape depth_of(const Operation& contract, int side) {
   return {shape.begin() + std::ssize(share_of(contract.roles, side, contract.shape)), shape.end()};
 }
 
+bool is_matmul(Value x) {
+  return x->kind == Kind::Contract && computed_as(x->dtype) == DType::F32 && x->rank() >= 2 &&
+         depth_of(*x).size() == 1 && x->roles[x->rank() - 2] == Role::Row && x->roles.back() == Role::Column;
+}
+
 Value rebuild(Value node, const Values& inputs) {
   if (inputs == node->inputs) return node;
   if (node->kind == Kind::View)

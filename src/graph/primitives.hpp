@@ -63,6 +63,8 @@ std::vector<Sym> share_of(const std::vector<Role>& roles, int side, std::span<co
 std::vector<Sym> with_role(const std::vector<Role>& roles, Role role, std::span<const Sym> items);
 /// The summed axes, as input `side` has them.
 Shape depth_of(const Operation& contract, int side = 0);
+/// Whether it is a product of matrices in the last two axes, summed over one, in F32.
+bool is_matmul(Value x);
 
 /// The same operation on other inputs.
 Value rebuild(Value node, const Values& inputs);

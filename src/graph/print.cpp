@@ -28,7 +28,11 @@ std::string attributes(const Node& node) {
     case Kind::Reduce: return " over " + shape_text(node.axes);
     case Kind::Contract:
       return " as " + join(node.roles, ", ", [](Role role) { return nth(role, {"batch", "row", "column"}); });
-    case Kind::Attention: return node.zero_undefined_rows ? " with undefined rows as zero" : "";
+    case Kind::Scores: return format(" of product {}", node.number);
+    case Kind::Attention:
+      return !node.normalizes           ? " with no softmax"
+             : node.zero_undefined_rows ? " with undefined rows as zero"
+                                        : "";
     default: return "";
   }
 }

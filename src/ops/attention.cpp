@@ -27,18 +27,17 @@ Value bias_for(Value logits, Value mask) {
   return mask->dtype == DType::Bool ? where(mask, 0, like(logits, -INFINITY)) : cast(mask, logits->dtype);
 }
 
-/// Zeroes the rows of `x` for the queries that see no key.
-Value unless_hidden(Value x, Value logits, const AttentionOptions& options) {
-  if (!options.mask) return x;
+/// True for the queries that see no key.
+Value hidden_rows(Value logits, const AttentionOptions& options) {
   const Value seen =
       graph::unbroadcast(causally(expand(bias_for(logits, options.mask), logits->shape), options));
-  return where(equal(ops::reduce(Reduction::Max, seen, {-1}), -INFINITY), 0, x);
+  return equal(ops::reduce(Reduction::Max, seen, {-1}), -INFINITY);
 }
 
-Value dropped(Value weights, const AttentionOptions& options) {
-  if (options.dropout == 0) return weights;
-  return where(less(random_uniform(options.key, weights->shape, DType::F32), options.dropout), 0,
-               weights * (1 / (1 - options.dropout)));
+Value dropped(Value x, const AttentionOptions& options) {
+  if (options.dropout == 0) return x;
+  return x * where(less(random_uniform(options.key, x->shape, DType::F32), options.dropout), 0,
+                   like(x, 1 / (1 - options.dropout)));
 }
 
 }  // namespace
@@ -52,26 +51,32 @@ Value attention_logits(Value queries, Value keys, const AttentionOptions& option
 Value attention(Value queries, Value keys, Value values, const AttentionOptions& options) {
   const Value logits = attention_logits(queries, keys, options);
   const Value weights = narrow(dropped(softmax(logits, {-1}), options), values->dtype);
-  return unless_hidden(matmul(weights, for_each_head(values, queries)), logits, options);
+  const Value result = matmul(weights, for_each_head(values, queries));
+  return options.mask ? where(hidden_rows(logits, options), 0, result) : result;
 }
 
 Values attention_gradients(Value gradient, Value queries, Value keys, Value values, Value result,
-                           const AttentionOptions& options) {
+                           AttentionOptions options) {
   const DType dtype = queries->dtype;
-  const Value logits = attention_logits(queries, keys, options);
-  const Value exact = unless_hidden(softmax(logits, {-1}), logits, options);
-  const Value weights = narrow(exact, dtype);
+  if (options.mask) {
+    // A query that sees no key gets finite weights, and passes no gradient through them.
+    const Value logits = attention_logits(queries, keys, options);
+    const Value hidden = hidden_rows(logits, options);
+    gradient = where(hidden, 0, gradient);
+    options.mask = where(hidden, 0, bias_for(logits, options.mask));
+  }
+  const Value weights = softmax(attention_logits(queries, keys, options), {-1});
   const Value of_weights =
       dropped(widen(matmul(gradient, swap_last_axes(for_each_head(values, queries)))), options);
   const Value expected = ops::reduce(Reduction::Sum, widen(gradient) * widen(result), {-1});
-  const Value of_logits = narrow(widen(weights) * (of_weights - expected), dtype);
+  const Value of_logits = narrow(weights * (of_weights - expected), dtype);
   const auto scaled = [&](Value x) { return narrow(widen(x) * options.scale, dtype); };
   const auto shared = [&](Value all, Value x) {
     const Value grouped = ops::reshape(
         all, {all->shape[0], x->shape[1], all->shape[1] / x->shape[1], all->shape[2], all->shape[3]});
     return squeeze(ops::reduce(Reduction::Sum, grouped, {2}), {2});
   };
-  const Value used = options.dropout == 0 ? weights : narrow(dropped(widen(weights), options), dtype);
+  const Value used = narrow(dropped(weights, options), dtype);
   return {scaled(matmul(of_logits, for_each_head(keys, queries))),
           shared(scaled(matmul(swap_last_axes(of_logits), queries)), keys),
           shared(matmul(swap_last_axes(used), gradient), values), of_logits};

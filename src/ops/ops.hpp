@@ -186,13 +186,12 @@ struct AttentionOptions {
 };
 /// Each input is [batch, heads, length, width]. Adjacent heads of the queries may share keys and values.
 /// A query from which the mask hides every key gives zeros.
-
 Value attention(Value queries, Value keys, Value values, const AttentionOptions& options);
 /// What attention takes the softmax of.
 Value attention_logits(Value queries, Value keys, const AttentionOptions& options);
 /// Those of the queries, keys, values and logits, with no soft cap. `result` is what attention gave.
 Values attention_gradients(Value gradient, Value queries, Value keys, Value values, Value result,
-                           const AttentionOptions& options);
+                           AttentionOptions options);
 
 /// A window that slides over the axes after the first two. Each member has an entry for each of them.
 struct Window {

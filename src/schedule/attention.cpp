@@ -7,6 +7,7 @@
 #include "graph/primitives.hpp"
 #include "kernel/collective.hpp"
 #include "kernel/tile/row_access.hpp"
+#include "schedule/attention_layout.hpp"
 #include "schedule/layout.hpp"
 #include "schedule/matrix.hpp"
 #include "schedule/schedule.hpp"
@@ -14,96 +15,30 @@
 namespace treadle::schedule {
 namespace {
 
-using kernel::Builder;
-using kernel::kChunkBytes;
 using kernel::MatrixUnit;
-using kernel::OperandTile;
 using kernel::SharedTile;
-using kernel::Tiling;
 using kernel::Value;
 using kernel::Values;
+using Shares = std::vector<kernel::RowShare>;
 
-constexpr int64_t kMaxWidth = 256;
-
-/// The tiles of one workgroup. Shared memory holds the queries, the stages of keys and values, and then
-/// whatever the rows of scores pass through.
-struct Layout {
-  std::shared_ptr<const MatrixUnit> unit;
-  kernel::Pipeline pipeline;
-  Tiling scores;
-  Tiling output;
-  OperandTile queries;
-  OperandTile keys;
-  OperandTile values;
-
-  int exchange_start(const Sym& steps) const {
-    return queries.tile.chunks() + pipeline.stages_for(steps) * (keys.tile.chunks() + values.tile.chunks());
-  }
-  int bytes(const Sym& steps) const {
-    return std::max((exchange_start(steps) + row_access_chunks(*unit, scores).value()) * kChunkBytes,
-                    output.band_tile(*unit).bytes());
-  }
-};
-
-/// Rows and columns of scores, in fragments; the units down and across; and the stages.
-struct Pattern {
-  Tiling tiling;
-  int stages = 1;
-};
-
-std::vector<Pattern> patterns_for(const MatrixUnit& unit, int depth) {
-  switch (unit.kind) {
-    case MatrixUnit::Kind::Thread:
-      return {{{16, 16, 8, 16}}, {{16, 8, 16, 8}}, {{8, 16, 8, 16}}, {{8, 8, 8, 8}},
-              {{4, 16, 4, 16}},  {{4, 8, 4, 8}},   {{4, 4, 4, 4}}};
-    case MatrixUnit::Kind::Cooperative:
-      return {{{4, 4, 4, 1}}, {{4, 2, 4, 1}}, {{2, 4, 2, 2}}, {{2, 2, 2, 2}}, {{1, 4, 1, 4}}, {{1, 2, 1, 2}}};
-    case MatrixUnit::Kind::Warp:
-      return {{{4, 4, 4, 1}, 2}, {{4, 2, 4, 1}, 2}, {{2, 4, 2, 1}, 2}, {{2, 2, 2, 1}, 2}};
-    default:
-      if (depth <= 64) return {{{4, 8, 4, 1}, 2}, {{4, 4, 4, 1}, 2}, {{8, 8, 8, 1}, 2}, {{8, 4, 8, 1}, 2}};
-      return {{{8, 4, 8, 1}, 2}, {{8, 8, 8, 1}, 2}, {{4, 4, 4, 1}, 2}, {{4, 8, 4, 1}, 2}};
-  }
+Sym line_count(graph::Value x) { return x->shape[x->rank() - 2]; }
+Shape batches_of(graph::Value x) { return {x->shape.begin(), x->shape.end() - 2}; }
+Sym group_count(graph::Value logits, int rows) {
+  return treadle::product(batches_of(logits)) * ceil_div(line_count(logits), rows);
 }
 
-/// The layouts that fit the device. For each number of queries, the best is first.
-std::vector<Layout> layouts(const kernel::Capabilities& capabilities, DType dtype, int64_t key_width,
-                            int64_t value_width) {
-  constexpr int kReserved = 1024;  // For signals, and for combining across threads.
-  std::vector<Layout> fitting;
-  if (key_width > kMaxWidth || value_width > kMaxWidth) return fitting;
-  for (const auto& unit : kernel::matrix_units(capabilities, dtype)) {
-    const int depth = round_up(static_cast<int>(key_width), unit->width_multiple());
-    if (unit->kind == MatrixUnit::Kind::Warpgroup && depth * 3 > key_width * 4) continue;
-    for (auto [scores, stages] : patterns_for(*unit, depth)) {
-      scores.rows *= unit->edge;
-      scores.columns *= unit->edge;
-      Tiling output = scores;
-      output.columns = round_up(static_cast<int>(value_width),
-                                std::max(scores.units_across * unit->edge, unit->width_multiple()));
-      const bool asynchronous = capabilities.async_copies && stages > 1;
-      const Layout layout{unit,
-                          {asynchronous ? stages : 1, asynchronous},
-                          scores,
-                          output,
-                          unit->operand_tile(scores.rows, depth, true),
-                          unit->operand_tile(scores.columns, depth, true),
-                          unit->operand_tile(output.columns, scores.columns, false)};
-      const int threads = scores.threads(*unit);
-      if (row_access_chunks(*unit, scores) && threads <= kernel::Capabilities::kMaxThreads &&
-          layout.bytes(stages) + kReserved <= capabilities.shared_bytes) {
-        fitting.push_back(layout);
-      }
-    }
+/// 1 if the logits are minus infinity above some diagonal, as under a causal mask; -1 if below one; else 0.
+int masked_side(graph::Value logits) {
+  if (!graph::is_mask(logits) || !logits->fill.is(-INFINITY) || logits->conditions.size() != 1) return 0;
+  const Coordinates axes = axes_of(logits->shape);
+  for (const int side : {1, -1}) {
+    const Sym rest = logits->conditions[0] + (axes.back() - axes[axes.size() - 2]) * side;
+    if (std::ranges::none_of(axes, [&](const Sym& axis) { return depends_on(rest, axis); })) return side;
   }
-  return fitting;
+  return 0;
 }
 
-Sym query_count(graph::Value node) { return node->shape[node->rank() - 2]; }
-Shape batches_of(graph::Value node) { return {node->shape.begin(), node->shape.end() - 2}; }
-Sym group_count(graph::Value node, int rows) {
-  return treadle::product(batches_of(node)) * ceil_div(query_count(node), rows);
-}
+Value exponential(Value x) { return kernel::call(Fn::Exp2, {x * std::numbers::log2e}); }
 
 /// The running softmax of one row.
 struct Softmax {
@@ -113,72 +48,66 @@ struct Softmax {
 
 class Attention {
  public:
-  Attention(const Group& group, const Layout& layout, const kernel::Capabilities& capabilities)
-      : node_(group.anchors[0]),
-        logits_(node_->inputs[3]),
+  Attention(const Group& group, const AttentionLayout& layout, const kernel::Capabilities& capabilities)
+      : group_(group),
+        node_(group.anchors[0]),
+        parts_(graph::parts_of(node_)),
+        logits_(parts_.logits),
+        side_(masked_side(logits_)),
         at_(layout),
         most_steps_(ceil_div(logits_->shape.back(), layout.scores.columns)),
         b_(format("attention_{}_{}x{}", layout.unit->name(), layout.scores.rows, layout.scores.columns),
-           layout.scores.threads(*layout.unit), group_count(node_, layout.scores.rows)),
+           layout.scores.threads(*layout.unit), group_count(logits_, layout.scores.rows)),
         evaluator_(group, b_),
         collective_(b_, capabilities.subgroup),
-        scores_node_(
-            *std::ranges::find(group.nodes, graph::Kind::Scores, [](graph::Value x) { return x->kind; })),
         shared_(b_.add_buffer({kernel::Access::Shared, layout.bytes(most_steps_)})),
         rows_(row_access(b_, *layout.unit, layout.scores, shared_, layout.exchange_start(most_steps_))) {
-    const Sym blocks = ceil_div(query_count(node_), layout.scores.rows);
-    batch_ = unflatten(b_.group() / blocks, batches_of(node_));
-    // Under a causal mask the last queries have the most work, so they start first.
-    first_query_ = b_.bind(b_.index(blocks - 1 - b_.group() % blocks), blocks) * layout.scores.rows;
-    const int registers = b_.kernel().threads * ((layout.scores.columns + layout.output.columns) / 2 + 32);
+    const Sym blocks = ceil_div(line_count(logits_), layout.scores.rows);
+    batch_ = unflatten(b_.group() / blocks, batches_of(logits_));
+    // The queries with the most work start first.
+    const Sym block = side_ < 0 ? b_.group() % blocks : blocks - 1 - b_.group() % blocks;
+    first_query_ = b_.bind(b_.index(block), blocks) * layout.scores.rows;
+    const int tiles = parts_.has_factors() ? 3 : 1;
+    const int registers =
+        b_.kernel().threads * ((layout.scores.columns * tiles + layout.output.columns) / 2 + 32);
     if (layout.unit->kind == MatrixUnit::Kind::Warpgroup && b_.kernel().threads > 128)
       b_.kernel().resident = std::clamp(65536 / registers, 1, 2);
   }
 
   kernel::Kernel build() {
-    const MatrixUnit& unit = *at_.unit;
-    kernel::Accumulator output(b_, unit, at_.output);
+    kernel::Accumulator output(b_, *at_.unit, at_.output);
+    std::vector<Sym> lines;
     std::vector<Softmax> softmaxes;
-    for (int row = 0; row < rows_->rows; ++row)
+    for (int row = 0; parts_.normalizes && row < rows_->rows; ++row)
       softmaxes.push_back({b_.variable(b_.f32(-INFINITY)), b_.variable(b_.f32(0))});
 
-    const OperandTile queries{at_.queries.tile.placed(shared_, 0), true};
-    const auto block = [&](const Sym& step) { return std::array<Sym, 2>{step * at_.scores.columns, 0}; };
-    const kernel::StagedLoop loop{
-        at_.pipeline,
-        shared_,
-        queries.tile.chunks(),
-        steps(),
-        most_steps_,
-        {{at_.keys.tile, input(1), block}, {at_.values.tile, input(2), block}},
-        {{queries.tile, input(0), [&](const Sym&) { return std::array<Sym, 2>{first_query_, 0}; }}}};
-    loop.run(b_, [&](const Sym& step, const std::vector<SharedTile>& tiles) {
-      kernel::Accumulator scores(b_, unit, at_.scores);
-      scores.multiply_add(queries, {tiles[0], true});
-      std::vector<kernel::RowShare> shares = rows_->read(scores);
-      to_logits(shares, step * at_.scores.columns);
+    for_each_block([&](const Sym& first_key, const std::vector<Shares>& scores, const SharedTile& values) {
+      Shares weights =
+          evaluated(side_ != 0 ? logits_->inputs[0] : logits_, scores, first_key, Scalar::lowest(DType::F32));
+      if (side_ != 0) mask(weights, first_key);
+      for (const kernel::RowShare& share : weights) lines.push_back(share.row);
       Values rescales;
-      for (std::size_t row = 0; row < shares.size(); ++row)
-        rescales.push_back(soften(shares[row].values, softmaxes[row]));
-      rows_->scale_and_add(output, rescales, shares, {tiles[1], false});
+      for (std::size_t row = 0; row < weights.size(); ++row) {
+        Values& line = weights[row].values;
+        if (parts_.normalizes) rescales.push_back(soften(line, softmaxes[row]));
+        if (!parts_.normalizes) std::ranges::transform(line, line.begin(), exponential);
+      }
+      if (parts_.has_factors()) {
+        const Shares factors = evaluated(parts_.factors, scores, first_key, {});
+        for (std::size_t row = 0; row < weights.size(); ++row) {
+          Values& line = weights[row].values;
+          std::ranges::transform(line, factors[row].values, line.begin(), std::multiplies());
+        }
+      }
+      if (parts_.values) rows_->scale_and_add(output, rescales, weights, {values, false});
     });
 
-    Values factors;
+    Values inverses;
     for (const Softmax& softmax : softmaxes) {
       const Value sum = across_row(Fn::Add, softmax.total.get());
-      factors.push_back(select(is_nan(sum) | (sum == 0), node_->zero_undefined_rows ? 0 : NAN, 1 / sum));
+      inverses.push_back(select(is_nan(sum) | (sum == 0), parts_.zero_undefined_rows ? 0 : NAN, 1 / sum));
     }
-    rows_->scale(output, factors);
-    const int lanes = natural_lanes(node_->dtype);
-    output.for_each(at_.output.band_tile(unit).placed(shared_, 0), lanes,
-                    [&](const Sym& line, const Sym& first, const Values& sums) {
-                      const Sym query = first_query_ + line;
-                      const Sym column = first + lane(lanes);
-                      evaluator_.provide(node_, sums);
-                      evaluator_.write({in_batch(batch_, query, column),
-                                        lanes,
-                                        {query_count(node_) - 1 - query, node_->shape.back() - 1 - column}});
-                    });
+    parts_.values ? write_sums(output, inverses) : write_statistics(lines, softmaxes, inverses);
     return evaluator_.finish();
   }
 
@@ -188,73 +117,91 @@ class Attention {
     return at;
   }
 
-  kernel::MatrixSource input(int number) {
-    const graph::Value x = node_->inputs[number];
-    return Matrices{x, batches_of(node_), query_count(x), x->shape.back(), in_batch}.source(b_, evaluator_,
-                                                                                            batch_);
+  /// The mask's condition for an element.
+  Sym room(const Sym& query, const Sym& key) const {
+    return substitute(logits_->conditions[0], in_batch(batch_, query, key));
   }
 
-  /// The condition under which a logit is not minus infinity, if it admits the keys up to some position
-  /// that does not fall from one query to the next. It is then that position less the key's.
-  std::optional<Sym> causal_condition() const {
-    if (!graph::is_mask(logits_) || !logits_->fill.is(-INFINITY) || logits_->conditions.size() != 1)
-      return std::nullopt;
-    const Coordinates axes = axes_of(logits_->shape);
-    const Sym rest = logits_->conditions[0] + axes.back() - axes[axes.size() - 2];
-    const bool fixed = std::ranges::none_of(axes, [&](const Sym& axis) { return depends_on(rest, axis); });
-    return fixed ? std::optional(logits_->conditions[0]) : std::nullopt;
-  }
-
-  Sym last_key_for(const Sym& query) const {
-    return substitute(causal_condition().value(), in_batch(batch_, query, 0));
-  }
-
-  Sym steps() {
-    if (!causal_condition()) return most_steps_;
-    const Sym needed = max(last_key_for(first_query_ + at_.scores.rows - 1), 0) / at_.scores.columns + 1;
-    return b_.bind(b_.index(min(needed, most_steps_)), most_steps_ + 1);
-  }
-
-  void to_logits(std::vector<kernel::RowShare>& shares, const Sym& first_key) {
-    const bool causal = causal_condition().has_value();
-    const auto each_run = [&](const std::function<void(const Run&, std::span<Value>)>& body) {
-      for (kernel::RowShare& share : shares) {
-        const Sym query = b_.clamp(first_query_ + share.row, query_count(node_));
-        for (std::size_t i = 0; i < share.columns.size(); ++i) {
-          const Sym key = first_key + share.columns[i] + lane(rows_->lanes);
-          body({in_batch(batch_, query, key), rows_->lanes, {logits_->shape.back() - 1 - key}},
-               std::span(share.values).subspan(i * rows_->lanes, rows_->lanes));
-        }
-      }
+  /// Calls `body` for each block of keys that the mask does not hide, with each product's scores.
+  void for_each_block(
+      const std::function<void(const Sym&, const std::vector<Shares>&, const SharedTile&)>& body) {
+    const int columns = at_.scores.columns;
+    const auto bound = [&](const Sym& count) { return b_.bind(b_.index(count), most_steps_ + 1); };
+    const Sym skipped =
+        side_ < 0 ? bound(min(max(-room(first_query_, 0), 0) / columns, most_steps_ - 1)) : Sym(0);
+    const Sym steps =
+        side_ > 0 ? bound(min(max(room(first_query_ + at_.scores.rows - 1, 0), 0) / columns + 1, most_steps_))
+        : side_ < 0 ? bound(most_steps_ - skipped)
+                    : most_steps_;
+    const auto first_key = [&](const Sym& step) {
+      return (side_ < 0 ? b_.bind(b_.index(step + skipped), most_steps_) : step) * columns;
     };
-    each_run([&](const Run& run, std::span<Value> values) {
-      evaluator_.provide(scores_node_, {values.begin(), values.end()});
-      std::ranges::copy(
-          evaluator_.read(causal ? logits_->inputs[0] : logits_, run, Scalar::lowest(DType::F32)),
-          values.begin());
-    });
-    if (!causal) return;
+    const auto source = [&](graph::Value x) {
+      return Matrices{x, batches_of(x), line_count(x), x->shape.back(), in_batch}.source(b_, evaluator_,
+                                                                                         batch_);
+    };
+    const auto moving = [&](const Sym& step) { return std::array<Sym, 2>{first_key(step), 0}; };
 
-    // Only the blocks on the diagonal pay for the mask.
-    std::vector<kernel::Variable> held;
-    each_run([&](const Run&, std::span<Value> values) {
-      for (const Value value : values) held.push_back(b_.variable(value));
+    kernel::StagedLoop loop{at_.pipeline, shared_, 0, steps, most_steps_, {}};
+    for (std::size_t i = 0; i < parts_.products.size(); ++i) {
+      loop.fixed.push_back({at_.queries[i].placed(shared_, loop.start), source(parts_.products[i].queries),
+                            [&](const Sym&) { return std::array<Sym, 2>{first_query_, 0}; }});
+      loop.start += at_.queries[i].chunks();
+      loop.streams.push_back({at_.streams[i], source(parts_.products[i].keys), moving});
+    }
+    if (parts_.values) loop.streams.push_back({at_.streams.back(), source(parts_.values), moving});
+    loop.run(b_, [&](const Sym& step, const std::vector<SharedTile>& tiles) {
+      std::vector<Shares> scores;
+      for (std::size_t i = 0; i < parts_.products.size(); ++i) {
+        kernel::Accumulator sums(b_, *at_.unit, at_.scores);
+        sums.multiply_add({loop.fixed[i].tile, true}, {tiles[i], true});
+        if (i > 0 && !at_.unit->has_open_layout()) b_.barrier();
+        scores.push_back(rows_->read(sums));
+      }
+      body(first_key(step), scores, tiles.back());
     });
-    b_.when(b_.less(last_key_for(first_query_), first_key + at_.scores.columns - 1), [&] {
-      auto next = held.begin();
-      for (const kernel::RowShare& share : shares) {
-        const Value room = bitcast(
-            b_.index(last_key_for(first_query_ + share.row) - first_key - share.columns[0]), DType::I32);
+  }
+
+  /// This thread's share of an expression of the scores. Past the last key it is `fill`.
+  Shares evaluated(graph::Value expression, const std::vector<Shares>& scores, const Sym& first_key,
+                   std::optional<Scalar> fill) {
+    const int lanes = rows_->lanes;
+    Shares shares = scores[0];
+    for (std::size_t row = 0; row < shares.size(); ++row) {
+      kernel::RowShare& share = shares[row];
+      const Sym query = b_.clamp(first_query_ + share.row, line_count(logits_));
+      for (int i = 0; i < std::ssize(share.columns); ++i) {
+        for (const graph::Value x : group_.nodes) {
+          if (x->kind != graph::Kind::Scores) continue;
+          const auto first = scores[x->number][row].values.begin() + i * lanes;
+          evaluator_.provide(x, {first, first + lanes});
+        }
+        const Sym key = first_key + share.columns[i] + lane(lanes);
+        const Run run{in_batch(batch_, query, key), lanes, {logits_->shape.back() - 1 - key}};
+        std::ranges::copy(evaluator_.read(expression, run, fill), share.values.begin() + i * lanes);
+      }
+    }
+    return shares;
+  }
+
+  /// Only the blocks on the diagonal pay for the mask.
+  void mask(Shares& shares, const Sym& first_key) {
+    std::vector<std::vector<kernel::Variable>> held;
+    for (const kernel::RowShare& share : shares) held.push_back(variables(share.values));
+    const Sym least = side_ > 0 ? room(first_query_, first_key + at_.scores.columns - 1)
+                                : room(first_query_ + at_.scores.rows - 1, first_key);
+    b_.when(b_.less(least, 0), [&] {
+      for (std::size_t row = 0; row < shares.size(); ++row) {
+        const kernel::RowShare& share = shares[row];
+        const Value first =
+            bitcast(b_.index(room(first_query_ + share.row, first_key + share.columns[0])), DType::I32);
         for (int i = 0; i < std::ssize(share.values); ++i) {
           const Sym distance = share.columns[i / rows_->lanes] - share.columns[0] + i % rows_->lanes;
-          next++->set(select(room < distance.constant(), -INFINITY, share.values[i]));
+          held[row][i].set(select(first < distance.constant() * side_, -INFINITY, share.values[i]));
         }
       }
     });
-    auto next = held.begin();
-    for (kernel::RowShare& share : shares) {
-      for (Value& value : share.values) value = next++->get();
-    }
+    for (std::size_t row = 0; row < shares.size(); ++row) shares[row].values = get(held[row]);
   }
 
   Value across_row(Fn fn, Value mine) {
@@ -273,29 +220,55 @@ class Attention {
     now = across_row(Fn::FastMax, now);
     softmax.largest.set(now);
     const Value shift = select(bitcast(now, DType::U32) == bitcast(b_.f32(-INFINITY), DType::U32), 0, now);
-    const auto weight = [&](Value logit) {
-      return kernel::call(Fn::Exp2, {(logit - shift) * std::numbers::log2e});
-    };
-    const Value rescale = weight(before);
+    const Value rescale = exponential(before - shift);
     Value sum = softmax.total.get() * rescale;
     for (Value& logit : logits) {
-      logit = weight(logit);
+      logit = exponential(logit - shift);
       sum = sum + logit;
     }
     softmax.total.set(sum);
-    if (!node_->zero_undefined_rows) return rescale;
+    if (!parts_.zero_undefined_rows) return rescale;
     for (Value& logit : logits) logit = select(is_nan(sum), 0, logit);
     return select(is_nan(rescale), 0, rescale);
   }
 
+  void write_sums(kernel::Accumulator& output, const Values& inverses) {
+    if (parts_.normalizes) rows_->scale(output, inverses);
+    const int lanes = natural_lanes(node_->dtype);
+    output.for_each(at_.output.band_tile(*at_.unit).placed(shared_, 0), lanes,
+                    [&](const Sym& line, const Sym& first, const Values& sums) {
+                      const Sym query = first_query_ + line;
+                      const Sym column = first + lane(lanes);
+                      evaluator_.provide(node_, sums);
+                      evaluator_.write({in_batch(batch_, query, column),
+                                        lanes,
+                                        {line_count(node_) - 1 - query, node_->shape.back() - 1 - column}});
+                    });
+  }
+
+  void write_statistics(const std::vector<Sym>& lines, const std::vector<Softmax>& softmaxes,
+                        const Values& inverses) {
+    for (int row = 0; row < rows_->rows; ++row) {
+      const Sym query = first_query_ + lines[row];
+      for (int line = 0; line < 2; ++line) {
+        evaluator_.provide(node_, {line == 0 ? softmaxes[row].largest.get() : inverses[row]});
+        evaluator_.write({in_batch(batch_, line, query),
+                          1,
+                          {line_count(logits_) - 1 - query, -(b_.thread() % rows_->team)}});
+      }
+    }
+  }
+
+  const Group& group_;
   graph::Value node_;
+  graph::AttentionParts parts_;
   graph::Value logits_;
-  const Layout& at_;
+  int side_;
+  const AttentionLayout& at_;
   Sym most_steps_;
-  Builder b_;
+  kernel::Builder b_;
   Evaluator evaluator_;
   kernel::Collective collective_;
-  graph::Value scores_node_;
   int shared_;
   std::unique_ptr<kernel::RowAccess> rows_;
   Coordinates batch_;
@@ -304,18 +277,12 @@ class Attention {
 
 }  // namespace
 
-bool attention_fits(const kernel::Capabilities& capabilities, DType dtype, int64_t key_width,
-                    int64_t value_width) {
-  return !layouts(capabilities, dtype, key_width, value_width).empty();
-}
-
 Choices attention(const Group& group, const kernel::Capabilities& capabilities) {
-  const graph::Value node = group.anchors[0];
-  const std::vector<Layout> fitting = layouts(
-      capabilities, node->dtype, node->inputs[0]->shape.back().constant(), node->shape.back().constant());
+  const graph::Value logits = graph::parts_of(group.anchors[0]).logits;
+  const std::vector<AttentionLayout> fitting = attention_layouts(capabilities, group.anchors[0]);
   Choices choices;
   int last_rows = std::numeric_limits<int>::max();
-  for (const Layout& layout : fitting) {
+  for (const AttentionLayout& layout : fitting) {
     const int rows = layout.scores.rows;
     choices.candidates.emplace_back(
         [&, layout] { return Kernels{Attention(group, layout, capabilities).build()}; });
@@ -324,7 +291,7 @@ Choices attention(const Group& group, const kernel::Capabilities& capabilities) 
     // Large blocks need enough of them to fill the device, and enough queries to fill a block.
     choices.defaults.push_back(
         {choices.candidates.size() - 1,
-         {group_count(node, rows) - capabilities.cores, query_count(node) - rows / 2 - 1}});
+         {group_count(logits, rows) - capabilities.cores, line_count(logits) - rows / 2 - 1}});
   }
   choices.defaults.back().guards.clear();
   return choices;

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "base/check.hpp"
+#include "graph/attention.hpp"
 #include "graph/fold.hpp"
 #include "graph/primitives.hpp"
 
@@ -17,7 +18,8 @@ using graph::Value;
 using graph::Values;
 
 constexpr int kMaxRepeatedWork = 8;  // Operations that may be done again for each repeat of an element.
-constexpr std::size_t kMaxUses = 4;  // Coordinates at which a group may compute one node.
+constexpr std::size_t kMaxSingleNodes = 100;  // Behind a single number, which each thread computes.
+constexpr std::size_t kMaxUses = 4;           // Coordinates at which a group may compute one node.
 constexpr std::size_t kMaxNodes = 300;
 constexpr std::size_t kMaxExtras = 3;
 
@@ -39,6 +41,7 @@ struct Origin {
   Value anchor;  // The latest.
   int work = 0;
   bool has_scores = false;
+  bool is_single = false;  // All that is computed on the way has one element.
 };
 
 bool is_free(Value node) {
@@ -59,13 +62,13 @@ class Fuser {
         stored_.insert(node);
       Origin& origin = origins_[node->id];
       origin = {node->is_anchor() ? node : Value(), is_free(node) || node->inputs.empty() ? 0 : 1,
-                node->kind == Kind::Scores};
+                node->kind == Kind::Scores, node->inputs.empty() || node->count() == 1};
       if (node->is_anchor() || node->overwrites()) continue;
       for (const Value input : node->inputs) {
         const Origin& behind = origins_[input->id];
         origin = {std::max(origin.anchor, behind.anchor),
                   std::min(origin.work + behind.work, kMaxRepeatedWork + 1),
-                  origin.has_scores || behind.has_scores};
+                  origin.has_scores || behind.has_scores, origin.is_single && behind.is_single};
       }
     }
   }
@@ -157,6 +160,7 @@ class Fuser {
       return false;
     if (is_free(node) || origin.has_scores) return true;
     if (!fuse_ || node->kind == Kind::Stored || node->kind == Kind::Scatter) return false;
+    if (is_worth_repeating(node, uses)) return true;
     if (uses.begin()->group != uses.rbegin()->group || uses.size() > kMaxUses) return false;
     const Group& group = groups_[uses.begin()->group];
     if (group.nodes.size() >= kMaxNodes || (node->weights && !group.result->weights)) return false;
@@ -168,6 +172,21 @@ class Fuser {
     // A statistic of a row, such as its inverse deviation, is computed once for the row.
     return origin.anchor->kind == Kind::Reduce && origin.anchor->inputs[0]->shape == group.domain() &&
            node->shape == origin.anchor->shape;
+  }
+
+  /// In any number of groups: a single number is not worth a launch, nor a dropout mask its memory.
+  bool is_worth_repeating(Value node, const std::set<Use>& uses) const {
+    const Origin& origin = origins_[node->id];
+    if (origin.anchor || node->weights) return false;
+    if (origin.is_single &&
+        graph::reachable({node}, [](Value x) { return x->overwrites(); }).size() > kMaxSingleNodes)
+      return false;
+    return std::ranges::all_of(uses, [&](const Use& use) {
+      const Values& anchors = groups_[use.group].anchors;
+      if (origin.is_single) return use.rate != Rate::InnerLoop;
+      return use.rate == Rate::Once && !use.in_domain && !anchors.empty() &&
+             anchors[0]->kind == Kind::Attention;
+    });
   }
 
   static bool can_anchor(Value node, const Group& group, const std::set<Use>& uses) {
@@ -199,7 +218,8 @@ class Fuser {
       case Kind::Reduce: return {use.group, axes_of(source->shape), true, Rate::Once};
       case Kind::Contract: return {use.group, axes_of(source->shape), false, Rate::InnerLoop};
       case Kind::Attention:
-        return {use.group, axes_of(source->shape), false, input < 3 ? Rate::InnerLoop : Rate::Once};
+        return {use.group, axes_of(source->shape), false,
+                input < graph::AttentionParts::kExpressions ? Rate::Once : Rate::InnerLoop};
       case Kind::Concat: return {use.group, use.at, false, use.rate};
       case Kind::Scan:
       case Kind::Scatter: return {use.group, axes_of(source->shape), false, use.rate};

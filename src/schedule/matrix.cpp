@@ -16,7 +16,14 @@ void describe_view(const Matrices& matrices, const Evaluator& evaluator, const C
   Coordinates at = matrices.place({axes.begin() + 2, axes.end()}, axes[1], axes[0]);
   graph::Value node = matrices.node;
   for (; !evaluator.buffer_of(node); node = node->inputs[0]) {
-    if (node->kind != graph::Kind::View || !node->conditions.empty()) return;
+    if (node->kind != graph::Kind::View || !(node->conditions.empty() || node->fill.is(0))) return;
+    // Past its extents a map gives zeros, as padding does.
+    for (const Sym& condition : substitute(node->conditions, at)) {
+      const int axis = depends_on(condition, axes[0]) ? 0 : 1;
+      const Sym last = condition + axes[axis];
+      if (!last.is_constant()) return;
+      shape[axis] = min(shape[axis], last + 1);
+    }
     at = substitute(node->index, at);
   }
 

@@ -33,8 +33,6 @@ std::optional<Choices> windows(const Group& group, const kernel::Capabilities& c
 Choices reduction(const Group& group, const kernel::Capabilities& capabilities);
 Choices product(const Group& group, const kernel::Capabilities& capabilities);
 Choices attention(const Group& group, const kernel::Capabilities& capabilities);
-bool attention_fits(const kernel::Capabilities& capabilities, DType dtype, int64_t key_width,
-                    int64_t value_width);
 
 inline Choices schedule(const Group& group, const kernel::Capabilities& capabilities) {
   if (group.anchors.empty()) return elementwise(group);

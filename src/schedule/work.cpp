@@ -1,5 +1,6 @@
 #include "schedule/work.hpp"
 
+#include "graph/attention.hpp"
 #include "graph/primitives.hpp"
 
 namespace treadle::schedule {
@@ -11,9 +12,10 @@ Sym flops(const Group& group) {
   const graph::Value node = group.anchors[0];
   if (node->kind == Kind::Contract) return node->count() * product(depth_of(*node)) * 2;
   if (node->kind != Kind::Attention) return 0;
-  const graph::Value logits = node->inputs[3];
-  return logits->count() * (node->inputs[0]->shape.back() + node->shape.back()) *
-         (graph::is_mask(logits) ? 1 : 2);
+  const graph::AttentionParts parts = graph::parts_of(node);
+  Sym widths = parts.values ? node->shape.back() : 0;
+  for (const auto& product : parts.products) widths = widths + product.keys->shape.back();
+  return parts.logits->count() * widths * (graph::is_mask(parts.logits) ? 1 : 2);
 }
 
 Sym bytes_read(const Group& group, graph::Value operand) {

@@ -10,6 +10,7 @@ void optimize(Graph& graph, const AttentionFits& fits) {
   sink_views(graph);
   merge_siblings(graph);
   drop_copies(graph);
+  align_products(graph);
   pack_weights(graph);
 }
 

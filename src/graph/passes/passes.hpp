@@ -4,13 +4,14 @@
 
 namespace treadle::graph {
 
-/// Whether the attention schedule takes this dtype with keys and values of these widths.
-using AttentionFits = std::function<bool(DType, int64_t, int64_t)>;
+/// Whether the device is to run this Attention.
+using AttentionFits = std::function<bool(Value)>;
 
 /// Runs the passes below.
 void optimize(Graph& graph, const AttentionFits& fits);
 
-/// Finds softmax(f(q k)) v, for any elementwise f, and makes it one Attention.
+/// Finds (softmax(f(q k)) * g) v, for any elementwise f and g, and makes it one Attention. With the weights
+/// transposed, as in gradients, it takes two.
 void recover_attention(Graph& graph, const AttentionFits& fits);
 /// Turns products that would leave a tile mostly empty, and those of integers and F64, into reductions.
 void expand_thin_products(Graph& graph);
@@ -19,6 +20,8 @@ void expand_thin_products(Graph& graph);
 void sink_views(Graph& graph);
 /// Makes one product of those that multiply one tensor by different weights.
 void merge_siblings(Graph& graph);
+/// Pads the axes of large products whose lines would not start on a vector.
+void align_products(Graph& graph);
 /// Drops each Stored whose input can already be read in vectors.
 void drop_copies(Graph& graph);
 /// Repacks the weights that a product could not read in vectors.

@@ -1,17 +1,14 @@
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
+#include "graph/attention.hpp"
 #include "graph/fold.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/primitives.hpp"
 
 namespace treadle::graph {
 namespace {
-
-/// A product of matrices in the last two axes, summed over one.
-bool is_matmul(Value x) {
-  return x->kind == Kind::Contract && computed_as(x->dtype) == DType::F32 && x->rank() >= 2 &&
-         depth_of(*x).size() == 1 && x->roles[x->rank() - 2] == Role::Row && x->roles.back() == Role::Column;
-}
 
 Value without_casts(Value x) {
   while ((x->is_map(Fn::Cast) || x->is_map(Fn::Narrow)) && is_float(x->inputs[0]->dtype)) x = x->inputs[0];
@@ -63,54 +60,136 @@ Value with_all_batches(Value matmul, int side) {
   return view(x, shape, index);
 }
 
+std::vector<int> last_axes_swapped(int rank) {
+  std::vector<int> axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  std::swap(axes[rank - 2], axes.back());
+  return axes;
+}
+
+Value transposed(Value x) { return permute(x, last_axes_swapped(x->rank())); }
+
+/// The weights of an attention, as a model spells them.
+struct Weights {
+  Value softmax;
+  Value factors;
+  bool removes_nan = false;
+};
+
+std::optional<Weights> match(Value x) {
+  x = without_casts(x);
+  const Value cleaned = before_nan_removal(x);
+  if (const Value softmax = cleaned ? cleaned : x; logits_of(softmax))
+    return Weights{softmax, full(*x->graph, x->shape, Scalar::of_int(DType::F32, 1)), softmax != x};
+  for (int side = 0; side < 2 && x->is_map(Fn::Mul); ++side) {
+    if (const Value softmax = without_casts(x->inputs[side]); logits_of(softmax))
+      return Weights{softmax, map(Fn::Cast, DType::F32, {x->inputs[1 - side]})};
+  }
+  return std::nullopt;
+}
+
+bool ends_chain(Value x) { return x->kind != Kind::Map && !is_mask(x); }
+
+/// Takes the first product out of each of an Attention's expressions, and leaves Scores in its place.
+class Extractor {
+ public:
+  Extractor(DType dtype, bool transposes) : dtype_(dtype), transposes_(transposes) {}
+
+  Value operator()(Value expression) {
+    const Values chain = reachable({expression}, ends_chain);
+    const auto product =
+        std::ranges::find_if(chain, [&](Value x) { return is_matmul(x) && !replaced_.contains(x); });
+    if (product != chain.end()) take(*product);
+    for (const Value x : chain) {
+      if (ends_chain(x) || std::ranges::none_of(x->inputs, [&](Value in) { return replaced_.contains(in); }))
+        continue;
+      Values inputs;
+      for (const Value in : x->inputs) inputs.push_back(now(in));
+      replaced_.emplace(x, x->kind == Kind::Map ? map(x->fn, x->dtype, inputs) : masked_as(x, inputs[0]));
+    }
+    return now(expression);
+  }
+
+  std::vector<AttentionParts::Product> products;
+  Values taken;
+
+ private:
+  Value now(Value x) const {
+    return replaced_.contains(x) ? replaced_.at(x) : transposes_ ? transposed(x) : x;
+  }
+
+  Value masked_as(Value mask, Value x) const {
+    Coordinates at = axes_of(x->shape);
+    if (transposes_) std::swap(at[at.size() - 2], at.back());
+    return view(x, x->shape, axes_of(x->shape), {substitute(mask->conditions, at), mask->fill});
+  }
+
+  void take(Value product) {
+    Graph& graph = *product->graph;
+    double scale = 1;
+    const auto side = [&](bool second) {
+      return map(Fn::Cast, dtype_, {without_scale(with_all_batches(product, second ? 1 : 0), scale)});
+    };
+    const Shape shape = now(product)->shape;
+    const Value scores = graph.add({.kind = Kind::Scores,
+                                    .dtype = DType::F32,
+                                    .shape = shape,
+                                    .number = static_cast<int>(products.size())});
+    products.push_back({side(transposes_), side(!transposes_)});
+    taken.push_back(product);
+    const Value scaled =
+        map(Fn::Mul, DType::F32, {scores, full(graph, shape, Scalar::of_float(DType::F32, scale))});
+    replaced_.emplace(product, map(Fn::Narrow, product->dtype, {scaled}));
+  }
+
+  DType dtype_;
+  bool transposes_;
+  std::map<Value, Value> replaced_;
+};
+
+/// With the weights transposed, a softmax runs down the columns. So its statistics are computed first.
+void normalize_by(Value statistics, AttentionParts& parts) {
+  const auto line = [&](int number) {
+    return broadcast(slice(statistics, statistics->rank() - 2, number, 1), parts.logits->shape);
+  };
+  const Value logits = parts.logits;
+  const bool masked = is_mask(logits) && logits->fill.is(-INFINITY);
+  const Value shifted = map(Fn::Sub, DType::F32, {masked ? logits->inputs[0] : logits, line(0)});
+  parts.logits = masked ? rebuild(logits, {shifted}) : shifted;
+  parts.factors = map(Fn::Mul, DType::F32, {parts.factors, line(1)});
+  parts.normalizes = false;
+}
+
 Value recover(Value node, const AttentionFits& fits) {
   if (!is_matmul(node) || node->inputs[0]->rank() != node->rank()) return node;
-  const Value weights = without_casts(node->inputs[0]);
-  const Value cleaned = before_nan_removal(weights);
-  const Value logits = logits_of(cleaned ? cleaned : weights);
-  if (!logits) return node;
-
-  const auto ends_chain = [](Value x) { return x->kind != Kind::Map && !is_mask(x); };
-  const Values chain = reachable({logits}, ends_chain);
-  const auto found = std::ranges::find_if(chain, is_matmul);
-  if (found == chain.end()) return node;
-  const Value scores = *found;
-  const Sym key_width = depth_of(*scores)[0];
-  const Sym& value_width = node->shape.back();
-  const DType dtype = scores->dtype == node->dtype ? node->dtype : DType::F32;
-  if (!key_width.is_constant() || !value_width.is_constant() ||
-      !fits(dtype, key_width.constant(), value_width.constant())) {
-    return node;
-  }
+  const Value left = node->inputs[0];
+  const bool transposes = left->kind == Kind::View && transposed(left) == left->inputs[0];
+  const auto weights = match(transposes ? left->inputs[0] : left);
+  if (!weights || (transposes && weights->removes_nan)) return node;
+  const Value logits = logits_of(weights->softmax);
+  const auto is_other_product = [&](Value x) { return is_matmul(x) && x->dtype != node->dtype; };
+  const DType dtype = std::ranges::any_of(reachable({logits, weights->factors}, ends_chain), is_other_product)
+                          ? DType::F32
+                          : node->dtype;
 
   Graph& graph = *node->graph;
-  double scale = 1;
-  const Value queries = without_scale(with_all_batches(scores, 0), scale);
-  const Value keys = without_scale(with_all_batches(scores, 1), scale);
-  const Value scaled = map(Fn::Mul, DType::F32,
-                           {graph.add({Kind::Scores, DType::F32, scores->shape}),
-                            full(graph, scores->shape, Scalar::of_float(DType::F32, scale))});
-  std::map<Value, Value> replaced{{scores, map(Fn::Narrow, scores->dtype, {scaled})}};
-  for (const Value x : chain) {
-    Values inputs = x->inputs;
-    if (!ends_chain(x))
-      std::ranges::transform(inputs, inputs.begin(), [&](Value in) { return replaced.at(in); });
-    replaced.emplace(x, rebuild(x, inputs));
+  Extractor extract(dtype, transposes);
+  AttentionParts parts{
+      .logits = extract(logits), .factors{}, .products{}, .zero_undefined_rows = weights->removes_nan};
+  if (extract.products.empty()) return node;
+  graph.source = format("{}, {}, {}", extract.taken[0]->source, weights->softmax->source, node->source);
+  parts.factors = extract(weights->factors);
+  parts.products = extract.products;
+  parts.values = map(Fn::Cast, dtype, {transposed(with_all_batches(node, 1))});
+  if (transposes) {
+    Extractor upright(dtype, false);
+    const Value statistics = attention(
+        {upright(logits), full(graph, logits->shape, Scalar::of_int(DType::F32, 1)), upright.products});
+    if (!fits(statistics)) return node;
+    normalize_by(statistics, parts);
   }
-
-  std::vector<int> swapped(node->rank());
-  for (int axis = 0; axis < node->rank(); ++axis) swapped[axis] = axis;
-  std::swap(swapped[node->rank() - 2], swapped.back());
-  Values inputs{queries, keys, permute(with_all_batches(node, 1), swapped)};
-  for (Value& x : inputs) x = map(Fn::Cast, dtype, {x});
-  inputs.push_back(replaced.at(logits));
-  graph.source = format("{}, {}, {}", scores->source, (cleaned ? cleaned : weights)->source, node->source);
-  const Value attention = graph.add({.kind = Kind::Attention,
-                                     .dtype = dtype,
-                                     .shape = node->shape,
-                                     .inputs = inputs,
-                                     .zero_undefined_rows = static_cast<bool>(cleaned)});
-  return map(Fn::Narrow, node->dtype, {attention});
+  const Value result = attention(parts);
+  return fits(result) ? map(Fn::Narrow, node->dtype, {result}) : node;
 }
 
 }  // namespace

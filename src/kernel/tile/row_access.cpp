@@ -49,7 +49,7 @@ class ThroughShared final : public RowAccess {
       tiles_.left.tile.store(b_, row_, column, {next, next + lanes});
       next += lanes;
     }
-    apply(second, factors[0]);
+    factors.empty() ? b_.barrier() : apply(second, factors[0]);
     second.multiply_add(tiles_.left, right);
   }
 
@@ -111,7 +111,7 @@ class InRegisters final : public RowAccess {
       for (std::size_t run = 0; run < words.size(); ++run)
         left[row / 2][run / 2][run % 2 * 2 + row % 2] = words[run];
     }
-    scale(second, factors);
+    if (!factors.empty()) scale(second, factors);
     second.multiply_add(std::move(left), right);
   }
 

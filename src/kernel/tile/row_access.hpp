@@ -23,8 +23,9 @@ class RowAccess {
   const int lanes;
   const int rows;  ///< That each thread has a share of.
 
+  /// A barrier must come between one read and the next.
   virtual std::vector<RowShare> read(Accumulator& first) = 0;
-  /// second = second * factors + shares * right, with a factor for each share.
+  /// second = second * factors + shares * right, with a factor for each share, or with none.
   virtual void scale_and_add(Accumulator& second, const Values& factors, const std::vector<RowShare>& shares,
                              const OperandTile& right) = 0;
   virtual void scale(Accumulator& second, const Values& factors) = 0;
