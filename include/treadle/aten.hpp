@@ -61,7 +61,8 @@ class TREADLE_API Runtime {
   void reset_peaks();
   void empty_cache();
 
-  /// These wait. `offset` is a multiple of 4, and an upload may overwrite the rest of its last word.
+  /// These wait, but for a small upload, which takes a copy. `offset` is a multiple of 4, and an upload may
+  /// overwrite the rest of its last word.
   void upload(Block& block, std::int64_t offset, std::span<const std::byte> host);
   void download(const Block& block, std::int64_t offset, std::span<std::byte> host);
   void synchronize();

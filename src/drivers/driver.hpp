@@ -53,12 +53,14 @@ struct Work {
   virtual bool done() = 0;
 };
 
-/// Dispatches, or else a recording of some.
+/// Dispatches, or a recording of some, or an upload whose host bytes may change once it has been started.
 struct Batch {
   std::span<const Dispatch> dispatches;
   Recording* recording = nullptr;
+  const Transfer* upload = nullptr;
 
   static constexpr std::size_t kMostDispatches = 128;
+  static constexpr std::size_t kMostUploadBytes = std::size_t{1} << 20;
 };
 
 /// Any thread may call a device. Work runs in the order of its dispatches, as far as they depend on each

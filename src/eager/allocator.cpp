@@ -69,11 +69,10 @@ void Allocator::release(Block* block) {
 
 Block& Allocator::find(std::uintptr_t address) {
   const std::scoped_lock lock(mutex_);
-  auto after = blocks_.upper_bound(address);
-  check(after != blocks_.begin() &&
-            address - (--after)->first < static_cast<std::uintptr_t>(after->second.bytes),
+  const auto found = std::make_reverse_iterator(blocks_.upper_bound(address));
+  check(found != blocks_.rend() && address - found->first < static_cast<std::uintptr_t>(found->second.bytes),
         "address {:#x} is not in the device's memory", address);
-  return after->second;
+  return found->second;
 }
 
 void Allocator::empty_cache() {

@@ -113,10 +113,9 @@ struct Function::State {
 
 namespace {
 
-/// A forked process must leave its parent's device alone.
 std::shared_ptr<Function::State> share(Importer importer) {
   return {new Function::State(std::move(importer)), [](Function::State* state) {
-            if (!is_forked()) delete state;
+            if (!is_abandoned()) delete state;
           }};
 }
 

@@ -13,6 +13,7 @@ namespace {
 constexpr std::size_t kMostRecordings = 128;
 
 bool forked = false;
+bool exiting = false;
 
 struct Registry {
   std::mutex mutex;
@@ -27,6 +28,7 @@ Registry& registry() {
 
 void close_all() {
   if (forked) return;
+  exiting = true;
   for (auto& [device, runtime] : registry().runtimes) runtime.state().queue.close();
 }
 
@@ -51,7 +53,7 @@ void finish(Runtime::State& state, drivers::Transfers uploads, std::vector<drive
 
 }  // namespace
 
-bool is_forked() { return forked; }
+bool is_abandoned() { return forked || exiting; }
 
 void check_not_forked() {
   check<DeviceError>(
@@ -133,9 +135,12 @@ void Runtime::empty_cache() {
 
 void Runtime::upload(Block& block, int64_t offset, std::span<const std::byte> host) {
   const std::span bytes(const_cast<std::byte*>(host.data()), host.size());
+  const drivers::Transfer upload{static_cast<drivers::Buffer*>(block.buffer), bytes, offset};
   ++block.version;
-  finish(*state_, std::array{drivers::Transfer{static_cast<drivers::Buffer*>(block.buffer), bytes, offset}},
-         {});
+  if (bytes.empty() || bytes.size() > drivers::Batch::kMostUploadBytes)
+    return finish(*state_, {&upload, 1}, {});
+  check_not_forked();
+  state_->queue.add(upload);
 }
 
 void Runtime::download(const Block& block, int64_t offset, std::span<std::byte> host) {

@@ -41,6 +41,7 @@ struct Runtime::State {
 
 /// Throws in a process that was forked from one that had opened a device.
 void check_not_forked();
-bool is_forked();
+/// Whether the drivers are out of reach: in such a process, or once they may have shut down at exit.
+bool is_abandoned();
 
 }  // namespace treadle::aten

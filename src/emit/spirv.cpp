@@ -91,7 +91,7 @@ class Printer {
   Word type(Type t) {
     if (t.use != MatrixUse::None) {
       m_.require(spv::CapabilityCooperativeMatrixKHR, "SPV_KHR_cooperative_matrix");
-      m_.require(spv::CapabilityFloat16);
+      if (t.dtype == DType::BF16) m_.require(spv::CapabilityBFloat16CooperativeMatrixKHR);
       const int use = static_cast<int>(t.use) - static_cast<int>(MatrixUse::Left);
       return m_.unique(spv::OpTypeCooperativeMatrixKHR, 0,
                        {type({t.dtype}), u32(spv::ScopeSubgroup), u32(t.lanes), u32(t.lanes), u32(use)});
@@ -99,6 +99,10 @@ class Printer {
     if (t.lanes > 1) return m_.unique(spv::OpTypeVector, 0, {type({t.dtype}), static_cast<Word>(t.lanes)});
     const Word bits = 8 * size_of(t.dtype);
     if (t.dtype == DType::Bool) return m_.unique(spv::OpTypeBool, 0, {});
+    if (t.dtype == DType::BF16) {
+      m_.require(spv::CapabilityBFloat16TypeKHR, "SPV_KHR_bfloat16");
+      return m_.unique(spv::OpTypeFloat, 0, {bits, spv::FPEncodingBFloat16KHR});
+    }
     if (t.dtype == DType::I64) m_.require(spv::CapabilityInt64);
     if (t.dtype == DType::F64) m_.require(spv::CapabilityFloat64);
     if (t.dtype == DType::F16) m_.require(spv::CapabilityFloat16);

@@ -21,7 +21,8 @@ void Capabilities::disable(std::string_view name) {
     // This is how code for older architectures runs on a newer device.
     architecture = std::min(architecture, name == "async" ? 75 : 80);
     warpgroups = false;
-    bf16 = async_copies = async_copies && architecture >= 80;
+    async_copies = async_copies && architecture >= 80;
+    bf16 = bf16 && architecture != 75;
   } else if (name == "limits") {
     const Capabilities least;
     shared_bytes = std::min(shared_bytes, least.shared_bytes);

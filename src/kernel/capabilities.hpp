@@ -20,7 +20,7 @@ struct Capabilities {
   int subgroup = 0;      ///< A subgroup has at least this many threads; 0 if there are no shuffles.
   int matrix = 0;        ///< The edge of an F16 cooperative matrix, which takes exactly `subgroup` threads.
   int architecture = 0;  ///< Of PTX: 75, 80 or 90.
-  bool bf16 = false;     ///< Packs and multiplies BF16.
+  bool bf16 = false;     ///< The matrices take BF16 too.
   bool async_copies = false;
   bool warpgroups = false;  ///< Has GroupFma and TensorCopy.
   int cores =

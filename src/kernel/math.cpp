@@ -155,7 +155,9 @@ Value times_sign_of(Value value, Value x) { return with_top(value, top(value) ^ 
 
 Value quotient(Value x, Value y) {
   const Value rough = x / y;
-  const Value better = rough + fma(-rough, y, x) / y;
+  // A compiler that sees a quotient times its divisor may take the residual for zero.
+  const Value guess = x.dtype() == DType::F32 ? with_top(rough, top(rough) | 1) : rough;
+  const Value better = guess + fma(-guess, y, x) / y;
   return select(is_finite(better) & ~is_zero(rough), better, rough);
 }
 

@@ -34,6 +34,12 @@ void Queue::add(std::shared_ptr<drivers::Recording> recording) {
   hand_over();
 }
 
+void Queue::add(const drivers::Transfer& upload) {
+  const std::scoped_lock lock(starting_);
+  hand_over();
+  start({.dispatches{}, .upload = &upload}, nullptr);
+}
+
 Queue::Mark Queue::mark() {
   Mark mark = std::make_shared<std::atomic<int64_t>>(0);
   std::unique_lock lock(adding_);

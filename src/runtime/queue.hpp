@@ -20,6 +20,8 @@ class Queue {
 
   void add(std::span<drivers::Dispatch> dispatches);
   void add(std::shared_ptr<drivers::Recording> recording);
+  /// It has at most `Batch::kMostUploadBytes`, which are copied at once.
+  void add(const drivers::Transfer& upload);
   Mark mark();
   bool is_idle();
   /// Does the transfers after all work, waits, and throws any error that the driver has given.

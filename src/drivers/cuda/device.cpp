@@ -73,6 +73,15 @@ struct Event : Owned<CUevent> {
   }
 };
 
+/// Host memory that the device can copy to and from directly.
+struct Pinned : Owned<void*> {
+  Pinned(CUcontext context, int64_t bytes) : Owned(context, api().cuMemFreeHost), size(bytes) {
+    verify(api().cuMemHostAlloc(&handle, bytes, 0), "allocating pinned memory");
+  }
+  std::byte* data() const { return static_cast<std::byte*>(handle); }
+  int64_t size;
+};
+
 struct CudaWork final : Work, Event {
   using Event::Event;
 
@@ -81,15 +90,8 @@ struct CudaWork final : Work, Event {
     if (state != CUDA_ERROR_NOT_READY) verify(state, "running");
     return state == CUDA_SUCCESS;
   }
-};
 
-/// Host memory that the device can copy to and from directly.
-struct Pinned : Owned<void*> {
-  Pinned(CUcontext context, int64_t bytes) : Owned(context, api().cuMemFreeHost), size(bytes) {
-    verify(api().cuMemHostAlloc(&handle, bytes, 0), "allocating pinned memory");
-  }
-  std::byte* data() const { return static_cast<std::byte*>(handle); }
-  int64_t size;
+  std::shared_ptr<Pinned> staging;
 };
 
 /// The device's primary context, which other CUDA libraries in the process share.
@@ -283,6 +285,17 @@ class CudaDevice final : public Device {
     const Current current(context_);
     launch(batch, stream_.handle);
     auto work = std::make_unique<CudaWork>(context_, CU_EVENT_DISABLE_TIMING);
+    if (const Transfer* upload = batch.upload) {
+      const auto spare = std::ranges::find(stagings_, 1, &std::shared_ptr<Pinned>::use_count);
+      work->staging =
+          spare != stagings_.end()
+              ? *spare
+              : stagings_.emplace_back(std::make_shared<Pinned>(context_, Batch::kMostUploadBytes));
+      std::ranges::copy(upload->host, work->staging->data());
+      verify(api().cuMemcpyHtoDAsync(address(upload->buffer, upload->offset), work->staging->data(),
+                                     upload->host.size(), stream_.handle),
+             "uploading");
+    }
     verify(api().cuEventRecordWithFlags(work->handle, stream_.handle, 0), "running");
     return work;
   }
@@ -319,6 +332,7 @@ class CudaDevice final : public Device {
   CudaBuffer everything_;
   std::unique_ptr<Pinned> upload_;
   std::unique_ptr<Pinned> download_;
+  std::vector<std::shared_ptr<Pinned>> stagings_;  // Each is free when no work refers to it.
   std::deque<Event> arrivals_;
 };
 

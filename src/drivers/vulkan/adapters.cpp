@@ -25,8 +25,8 @@ bool has_extension(const vk::raii::PhysicalDevice& device, std::string_view name
       [&](const vk::ExtensionProperties& extension) { return extension.extensionName.data() == name; });
 }
 
-/// The edge of the largest square matrix that multiplies F16 into F32, or 0.
-int matrix_edge(const vk::raii::PhysicalDevice& device) {
+/// The edge of the largest square matrix that multiplies `operand` into F32, or 0.
+int matrix_edge(const vk::raii::PhysicalDevice& device, vk::ComponentTypeKHR operand) {
   if (!has_extension(device, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME)) return 0;
   const auto features = device.getFeatures2<vk::PhysicalDeviceFeatures2, vk::PhysicalDeviceVulkan12Features,
                                             vk::PhysicalDeviceCooperativeMatrixFeaturesKHR>();
@@ -39,11 +39,19 @@ int matrix_edge(const vk::raii::PhysicalDevice& device) {
     using enum vk::ComponentTypeKHR;
     const bool square =
         shape.MSize == shape.NSize && shape.MSize == shape.KSize && (shape.MSize == 8 || shape.MSize == 16);
-    const bool typed = shape.AType == eFloat16 && shape.BType == eFloat16 && shape.CType == eFloat32 &&
+    const bool typed = shape.AType == operand && shape.BType == operand && shape.CType == eFloat32 &&
                        shape.ResultType == eFloat32;
     if (square && typed && shape.scope == vk::ScopeKHR::eSubgroup) edge = std::max(edge, shape.MSize);
   }
   return static_cast<int>(edge);
+}
+
+bool has_bfloat_matrices(const vk::raii::PhysicalDevice& device) {
+  if (!has_extension(device, VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME)) return false;
+  using Features = vk::PhysicalDeviceShaderBfloat16FeaturesKHR;
+  return device.getFeatures2<vk::PhysicalDeviceFeatures2, Features>()
+             .get<Features>()
+             .shaderBFloat16CooperativeMatrix != vk::False;
 }
 
 kernel::Capabilities capabilities_of(const vk::raii::PhysicalDevice& device) {
@@ -92,7 +100,9 @@ kernel::Capabilities capabilities_of(const vk::raii::PhysicalDevice& device) {
           .get<vk::PhysicalDeviceVulkan13Properties>();
   result.subgroup = static_cast<int>(v13.minSubgroupSize);
   if (result.f16 && (v13.requiredSubgroupSizeStages & vk::ShaderStageFlagBits::eCompute))
-    result.matrix = matrix_edge(device);
+    result.matrix = matrix_edge(device, vk::ComponentTypeKHR::eFloat16);
+  result.bf16 = result.matrix != 0 && has_bfloat_matrices(device) &&
+                matrix_edge(device, vk::ComponentTypeKHR::eBfloat16) == result.matrix;
   result.vulkan_memory_model = result.matrix != 0;
   return result;
 }

@@ -86,6 +86,7 @@ struct Commands final : Recording {
 struct Submission {
   Commands commands;
   vk::raii::Fence fence;
+  std::unique_ptr<VulkanBuffer> staging{};
 };
 
 /// A submission is free when no work refers to it.
@@ -100,7 +101,10 @@ struct VulkanWork final : Work {
 vk::raii::Device create_device(const Hardware& hardware) {
   const kernel::Capabilities& has = hardware.capabilities;
   const auto flag = [](bool value) { return value ? vk::True : vk::False; };
-  vk::PhysicalDeviceCooperativeMatrixFeaturesKHR matrices{.cooperativeMatrix = vk::True};
+  vk::PhysicalDeviceShaderBfloat16FeaturesKHR bfloats{.shaderBFloat16Type = vk::True,
+                                                      .shaderBFloat16CooperativeMatrix = vk::True};
+  vk::PhysicalDeviceCooperativeMatrixFeaturesKHR matrices{.pNext = has.bf16 ? &bfloats : nullptr,
+                                                          .cooperativeMatrix = vk::True};
   vk::PhysicalDeviceVulkan13Features v13{
       .pNext = &matrices, .subgroupSizeControl = vk::True, .computeFullSubgroups = vk::True};
   vk::PhysicalDeviceVulkan12Features v12{.pNext = has.matrix != 0 ? &v13 : nullptr,
@@ -112,13 +116,15 @@ vk::raii::Device create_device(const Hardware& hardware) {
   const float priority = 1;
   const vk::DeviceQueueCreateInfo queue{
       .queueFamilyIndex = hardware.queue_family, .queueCount = 1, .pQueuePriorities = &priority};
-  const char* extension = VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME;
+  std::vector<const char*> extensions;
+  if (has.matrix != 0) extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
+  if (has.bf16) extensions.push_back(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME);
   return {hardware.handle,
           {.pNext = &features,
            .queueCreateInfoCount = 1,
            .pQueueCreateInfos = &queue,
-           .enabledExtensionCount = has.matrix != 0 ? 1U : 0U,
-           .ppEnabledExtensionNames = &extension}};
+           .enabledExtensionCount = static_cast<std::uint32_t>(extensions.size()),
+           .ppEnabledExtensionNames = extensions.data()}};
 }
 
 using Allocator = std::unique_ptr<VmaAllocator_T, decltype(&vmaDestroyAllocator)>;
@@ -339,8 +345,13 @@ class VulkanDevice final : public Device {
     return translating_errors([&] {
       auto work = std::make_unique<VulkanWork>();
       work->submission = free_submission();
-      const auto& [own, fence] = *work->submission;
-      if (batch.recording == nullptr) {
+      auto& [own, fence, staging] = *work->submission;
+      if (batch.upload != nullptr) {
+        const Transfers uploads(batch.upload, 1);
+        reserve(staging, uploads, VMA_ALLOCATION_CREATE_HOST_ACCESS_SEQUENTIAL_WRITE_BIT);
+        copy_to_staging(uploads, staging->mapped);
+        stage(own, staging.get(), uploads, true);
+      } else if (batch.recording == nullptr) {
         own.pool.reset();
         own.descriptors.reset();
         own.buffer.begin({.flags = vk::CommandBufferUsageFlagBits::eOneTimeSubmit});

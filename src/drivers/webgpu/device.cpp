@@ -247,6 +247,7 @@ class WebDevice final : public Device {
   }
 
   std::unique_ptr<Work> submit_batch(const Batch& batch) override {
+    if (batch.upload != nullptr) write(*batch.upload);
     const auto fresh = batch.recording == nullptr ? record(batch.dispatches) : nullptr;
     auto* recording = static_cast<WebRecording*>(fresh ? fresh.get() : batch.recording);
     prepare(recording);

@@ -55,7 +55,7 @@ class LowerMath final : public Rewriter {
       case Fn::LowBfloat: return {bitcast(x << 16, DType::F32)};
       case Fn::HighBfloat: return {bitcast(x & 0xffff0000U, DType::F32)};
       case Fn::PackBfloats:
-        if (capabilities_.bf16) return copy(in);
+        if (capabilities_.architecture >= 80) return copy(in);
         return {bitcast(math::round_bfloat(x), DType::U32) >> 16 |
                 bitcast(math::round_bfloat(y), DType::U32)};
       case Fn::Cast:

@@ -45,8 +45,8 @@ class ThreadUnit final : public MatrixUnit {
 /// A subgroup holds each fragment as one cooperative matrix.
 class CooperativeUnit final : public MatrixUnit {
  public:
-  explicit CooperativeUnit(const Capabilities& device)
-      : MatrixUnit(Kind::Cooperative, device.matrix, device.subgroup, DType::F16) {}
+  CooperativeUnit(const Capabilities& device, DType dtype)
+      : MatrixUnit(Kind::Cooperative, device.matrix, device.subgroup, dtype) {}
 
   std::vector<Variable> declare_sum(Builder& b) const override {
     return {b.declare({DType::F32, edge, MatrixUse::Sum})};
@@ -108,7 +108,7 @@ MatrixUnits matrix_units(const Capabilities& capabilities, DType dtype) {
   const bool takes_dtype = dtype == DType::F16 || (dtype == DType::BF16 && capabilities.bf16);
   if (capabilities.matrix == 0 || !takes_dtype) return {std::make_shared<ThreadUnit>()};
   if (capabilities.target == Target::Ptx) return warp_units(capabilities, dtype);
-  return {std::make_shared<CooperativeUnit>(capabilities)};
+  return {std::make_shared<CooperativeUnit>(capabilities, dtype)};
 }
 
 }  // namespace treadle::kernel
