@@ -1,4 +1,4 @@
-"""Checks outputs, then times the PyTorch device and backend beside PyTorch's own CUDA. `./dev bench --pytorch` runs this."""
+"""Checks outputs, then times the PyTorch device and backend beside PyTorch's own CUDA."""
 
 import argparse
 import copy
@@ -184,9 +184,8 @@ def main() -> int:
             ).result()
     print(f"\n| figure | {' | '.join(results)} |\n|---|{'---|' * len(results)}")
     for label in dict.fromkeys(label for figures in results.values() for label in figures):
-        print(
-            f"| {label} | {' | '.join(f'{figures[label]:.3g}' if label in figures else '' for figures in results.values())} |"
-        )
+        cells = (f"{figures[label]:.3g}" if label in figures else "" for figures in results.values())
+        print(f"| {label} | {' | '.join(cells)} |")
     if arguments.json:
         arguments.json.write_text(json.dumps(results, indent=1))
     return 0

@@ -56,6 +56,7 @@ void register_autocast() {
     for (const char* name : names)
       library.impl(name, torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Boxed>(kernel)));
   };
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma)
 #define TREADLE_NAME(op, ...) #op __VA_OPT__("." #__VA_ARGS__),
   add(with_policy<CastPolicy::lower_precision_fp>, {AT_FORALL_LOWER_PRECISION_FP(TREADLE_NAME)});
   add(with_policy<CastPolicy::fp32>,
@@ -63,6 +64,7 @@ void register_autocast() {
   add(with_policy<CastPolicy::fp32_set_opt_dtype>, {AT_FORALL_FP32_SET_OPT_DTYPE(TREADLE_NAME)});
   add(with_policy<CastPolicy::promote>, {AT_FORALL_PROMOTE(TREADLE_NAME)});
 #undef TREADLE_NAME
+  // NOLINTEND(bugprone-suspicious-missing-comma)
 }
 
 }  // namespace treadle::adapter

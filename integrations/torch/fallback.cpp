@@ -22,7 +22,8 @@ void run_on_cpu(const c10::OperatorHandle& op, std::vector<c10::IValue>* stack) 
 
 void count_cpu_fallback(const std::string& op) {
   const std::scoped_lock lock(mutex);
-  if (counts[op]++ == 0) TORCH_WARN(op, " is not supported by Treadle, and runs on the CPU");
+  if (counts[op]++ > 0) return;
+  TORCH_WARN(op, " is not supported by Treadle, and runs on the CPU");
 }
 
 std::map<std::string, int64_t> cpu_fallbacks() {

@@ -50,7 +50,7 @@ const Tensor& resize(const Tensor& x, IntArrayRef size, optional<c10::MemoryForm
   if (x.sizes() != size) x.unsafeGetTensorImpl()->set_sizes_contiguous(size);
   if (format) x.unsafeGetTensorImpl()->empty_tensor_restride(*format);
   grow_to_fit(x);
-  return x;
+  return x;  // NOLINT(bugprone-return-const-ref-from-parameter): the signature is PyTorch's.
 }
 
 Tensor& set_storage(Tensor& x, c10::Storage storage, int64_t offset, IntArrayRef size, IntArrayRef stride) {

@@ -166,9 +166,8 @@ def compare(entry, got, want, exact, values, backward):
     if values and not close.all() and (better := exact()) is not None:
         close |= torch.isclose(got.to(wide), better.detach().to(wide), rtol, atol, equal_nan=True)
     if values and not close.all():
-        raise Mismatch(
-            f"{(~close).sum()} of {close.numel()}: {got[~close][:3].tolist()}, not {want[~close][:3].tolist()}"
-        )
+        got, want = got[~close], want[~close]
+        raise Mismatch(f"{len(got)} of {close.numel()}: {got[:3].tolist()}, not {want[:3].tolist()}")
 
 
 def check_sample(entry, sample, backward):

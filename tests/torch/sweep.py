@@ -36,7 +36,10 @@ def main():
     parser.add_argument("--entries", default="", help="a regular expression; these are run again")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
-    verdicts = json.loads(options.file.read_text()) if options.file.exists() else {}
+    options.file.parent.mkdir(parents=True, exist_ok=True)
+    properties = torch.treadle.get_device_properties()
+    device = f"{properties.driver} on {properties.name}"
+    verdicts = json.loads(options.file.read_text())["verdicts"] if options.file.exists() else {}
     jobs = [
         (name, column)
         for column in options.columns
@@ -51,7 +54,7 @@ def main():
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         for (name, column), (verdict, detail, seconds) in zip(jobs, pool.map(run, jobs), strict=True):
             verdicts.setdefault(column, {})[name] = [verdict, detail]
-            options.file.write_text(json.dumps(verdicts))
+            options.file.write_text(json.dumps({"device": device, "verdicts": verdicts}))
             if verdict == "wrong" or seconds > 20:
                 print(f"{column} {name}: {verdict} after {seconds:.0f} s {detail}", flush=True)
     for column, results in verdicts.items():

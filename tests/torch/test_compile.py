@@ -152,7 +152,8 @@ def test_plain_compile_fuses():
 def test_the_backend_needs_no_import_and_adds_no_device(program):
     result = program("""
         import torch
-        print(torch.compile(lambda x: x * 2, backend="treadle")(torch.ones(2)), torch._C._get_privateuse1_backend_name())
+        double = torch.compile(lambda x: x * 2, backend="treadle")
+        print(double(torch.ones(2)), torch._C._get_privateuse1_backend_name())
     """)
     assert result.stdout == "tensor([2., 2.]) privateuseone\n", result.stderr
 
@@ -163,7 +164,8 @@ def test_cuda_tensors(program):
         import copy, torch
         layer = torch.nn.TransformerEncoderLayer(64, 2, 128, 0.0, batch_first=True)
         model = torch.nn.Sequential(torch.nn.Embedding(9, 64), layer).cuda()
-        run, x = torch.compile(copy.deepcopy(model), backend="treadle"), torch.randint(9, (3, 20), device="cuda")
+        run = torch.compile(copy.deepcopy(model), backend="treadle")
+        x = torch.randint(9, (3, 20), device="cuda")
         torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(5):

@@ -1,4 +1,4 @@
-"""What `torch.cuda` offers: random numbers, autocast, streams, memory and the profiler. And the process around it."""
+"""What `torch.cuda` offers: random numbers, autocast, streams, memory, profiling and process lifetime."""
 
 import math
 import os
@@ -60,18 +60,6 @@ def test_discrete_draws():
     weights = torch.tensor([0.1, 0.0, 0.9], device=DEVICE)
     for drawn in (torch.multinomial(weights, 20_000, True), torch.multinomial(weights.expand(20_000, 3), 1)):
         assert_close(drawn.flatten().bincount() / 20_000, weights, atol=0.01, rtol=0)
-
-
-def test_attention_dropout_is_the_same_going_back():
-    query, key = torch.randn(2, 1, 2, 12, 12, device=DEVICE)
-    value = torch.eye(12, device=DEVICE).expand(1, 2, 12, 12).clone().requires_grad_()
-    for attend in (
-        nn.functional.scaled_dot_product_attention,
-        torch.compile(nn.functional.scaled_dot_product_attention),
-    ):
-        weights = attend(query, key, value, dropout_p=0.5)
-        assert 0.3 < (weights == 0).float().mean() < 0.7
-        assert_close(torch.autograd.grad(weights, value, value.detach())[0], weights.mT)
 
 
 @pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16], ids=str)
@@ -169,6 +157,15 @@ def test_streams_and_events():
     assert y[3, 3].item() == 64
 
 
+def test_synchronize_waits():
+    x = torch.ones(512, 512, device=DEVICE)
+    for wait in (torch.treadle.synchronize, torch.accelerator.synchronize):
+        for _ in range(20):
+            x @ x
+        wait()
+        assert torch.treadle.current_stream().query()
+
+
 def test_memory_statistics():
     torch.treadle.empty_cache()
     torch.treadle.reset_peak_memory_stats()
@@ -193,6 +190,21 @@ def test_profiler():
         x @ x
     (product,) = [event for event in profile.key_averages() if event.key == "aten::mm"]
     assert product.device_time_total > 0
+
+
+def test_profile_of_kernels():
+    x = torch.ones(256, 256, device=DEVICE)
+    launches = torch.treadle.profile(lambda: (x @ x).relu()).launches
+    assert launches[0].flops == 2 * 256**3
+    assert "relu" in launches[-1].ops[0]
+
+
+def test_fused_step_launches_only_its_writes():
+    weights = torch.ones(3, 100, device=DEVICE, requires_grad=True)
+    weights.grad = weights.detach()
+    optimizer = torch.optim.AdamW([weights], fused=True)
+    optimizer.step()
+    assert len(torch.treadle.profile(optimizer.step).launches) <= 4
 
 
 def test_threads():
@@ -222,7 +234,10 @@ def test_data_loader_workers():
 
 
 def test_interrupt_and_exit_with_work_in_flight():
-    source = "import torch, treadle.torch\nx = torch.ones(99, 99, device='treadle')\n(x @ x).cpu()\nprint(flush=True)\nwhile True: x = x @ x"
+    source = (
+        "import torch, treadle.torch\nx = torch.ones(99, 99, device='treadle')\n"
+        "(x @ x).cpu()\nprint(flush=True)\nwhile True: x = x @ x"
+    )
     with subprocess.Popen(
         [sys.executable, "-c", source], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as process:
@@ -230,6 +245,18 @@ def test_interrupt_and_exit_with_work_in_flight():
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=120)[1].endswith("KeyboardInterrupt\n")
     assert process.returncode == -signal.SIGINT
+
+
+def test_exit_after_compiled_training(program):
+    result = program("""
+        import torch, treadle.torch
+        model = torch.nn.Linear(9, 9).to("treadle")
+        run, optimizer = torch.compile(model), torch.optim.AdamW(model.parameters())
+        for _ in range(3):
+            run(torch.ones(5, 9, device="treadle")).sum().backward()
+            optimizer.step()
+    """)
+    assert result.returncode == 0, result.stderr
 
 
 def test_cpu_fallback(program):

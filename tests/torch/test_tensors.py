@@ -61,6 +61,15 @@ def test_writes_leave_their_neighbours(dtype):
     same_as_cpu(write, (torch.rand(69) * 5).to(dtype), (torch.rand(69) * 2).to(dtype))
 
 
+def test_uploads_take_the_values_of_their_moment():
+    host, busy = torch.empty(1000), torch.ones(300, 300, device=DEVICE)
+    total = torch.zeros(1000, device=DEVICE)
+    for i in range(40):
+        busy @ busy
+        total += host.fill_(i).to(DEVICE)
+    assert total.tolist() == [780] * 1000
+
+
 def test_casts_between_all_dtypes():
     same_as_cpu(
         lambda x: [x.to(a).to(b) for a in DTYPES for b in DTYPES], torch.tensor([0.0, 1.0, 2.7, 100.2])
@@ -170,6 +179,16 @@ def test_whole_results_are_exact():
         rtol=0,
         atol=0,
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_large_products_of_odd_sizes(dtype):
+    def all_orders(a, b):
+        return a @ b, a.mT.contiguous().mT @ b.mT.contiguous().mT
+
+    a, b = (torch.randint(-1, 2, shape).float() for shape in ((1301, 1299), (1299, 1303)))
+    for got in all_orders(a.to(DEVICE, dtype), b.to(DEVICE, dtype)):
+        assert torch.equal(got.cpu().float(), a @ b)
 
 
 def test_large_grid_and_many_inputs(check):

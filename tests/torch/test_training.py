@@ -4,7 +4,7 @@ import resource
 import pytest
 import torch
 import transformers
-from compare import DEVICE, moved
+from compare import moved
 from torch import nn
 
 

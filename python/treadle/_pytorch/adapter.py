@@ -41,8 +41,8 @@ def _build() -> Path:
         )
     except (RuntimeError, OSError) as error:
         raise Error(
-            f"Treadle has no adapter for PyTorch {_VERSION}, and building one failed. It needs g++ 12 or later, "
-            f"and ninja. With those installed, run:\n  {sys.executable} -m pip install ninja && "
+            f"Treadle has no adapter for PyTorch {_VERSION}, and building one failed. With g++ 12 or "
+            f"later installed, run:\n  {sys.executable} -m pip install ninja && "
             f'{sys.executable} -c "import treadle.torch"\nThe build said: {str(error)[-2000:]}'
         ) from error
     (folder / "done").touch()

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from treadle._pytorch import decompositions, segments
@@ -29,21 +30,47 @@ def _weights() -> set[int]:
     return set(context.fw_metadata.static_input_indices) if context and context.fw_metadata else set()
 
 
+def _needs_no_wrapper(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> bool:
+    """Whether the inference graph that is being compiled can be called as it is. AOTAutograd's wrapper would
+    add a tenth to the time of a small model."""
+    facts = torch._guards.TracingContext.get().fw_metadata
+    return (
+        facts is not None
+        and len(module.graph.find_nodes(op="placeholder")) == len(inputs)
+        and all(type(x) in (torch.Tensor, torch.nn.Parameter) for x in inputs)
+        and not any(x.mutates_data or x.mutates_metadata for x in facts.input_info)
+        and all(x.output_type.name == "non_alias" and not x.dynamic_dims for x in facts.output_info)
+        and not facts.tokens
+        and facts.grad_enabled_mutation is None
+    )
+
+
 def compile_for(driver: str) -> _Backend:
     """A backend that runs tensors of the CPU on `driver`."""
 
-    def lower(inference: bool, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        return segments.lower(module, _weights() if inference else set(), driver)
+    def lower(forward: bool, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        segments.lower(module, _weights() if forward else set(), driver)
+        return make_boxed_func(module.forward)
 
     def treadle(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        plain_modes = not torch.is_grad_enabled() and not torch._C._is_any_autocast_enabled()
+        direct: list[Callable[..., Any]] = []
+
+        def lower_inference(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+            boxed = lower(True, graph, examples)
+            if plain_modes and _needs_no_wrapper(graph, inputs):
+                direct.append(graph.forward)
+            return boxed
+
         compiled: Callable[..., Any] = aot_autograd(
+            inference_compiler=lower_inference,
             fw_compiler=functools.partial(lower, True),
             bw_compiler=functools.partial(lower, False),
             partition_fn=_partition,
             decompositions=decompositions.for_graphs(),
             keep_inference_input_mutations=True,
         )(module, inputs)
-        return compiled
+        return direct[0] if direct else compiled
 
     return treadle
 

@@ -178,7 +178,7 @@ def fractional_max_pool(
 
 
 def _of_first(op: Any) -> Callable[..., Tensor]:
-    """The backward of a loss that PyTorch can decompose. It takes the gradient, and then the loss's arguments."""
+    """The backward of a loss that PyTorch can decompose. It takes the gradient first."""
     return lambda output, x, *rest: gradient(lambda v: decomposition_table[op](v, *rest), output, x)[0]
 
 

@@ -1,4 +1,4 @@
-"""Ops whose result's shape, or whose number of steps, depends on the data. They wait for the device to tell it."""
+"""Ops whose result's shape, or whose number of steps, depends on the data. They wait for the device."""
 
 import functools
 from collections.abc import Callable
@@ -15,7 +15,7 @@ def nonzero(x: Tensor) -> Tensor:
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     if mask.dtype != torch.bool:
         raise RuntimeError("masked_select: expected BoolTensor for mask")
-    x, mask = torch.broadcast_tensors(x, mask)  # type: ignore[no-untyped-call]
+    x, mask = torch.broadcast_tensors(x, mask)
     return x.reshape(-1)[mask.reshape(-1)]
 
 
@@ -87,7 +87,7 @@ def _distinct(x: Tensor, dim: int | None, sort: bool) -> tuple[Tensor, Tensor, T
 
 def gcd(a: Tensor, b: Tensor) -> Tensor:
     dtype = torch.result_type(a, b)
-    a, b = torch.broadcast_tensors(a.to(dtype).abs(), b.to(dtype).abs())  # type: ignore[no-untyped-call]
+    a, b = torch.broadcast_tensors(a.to(dtype).abs(), b.to(dtype).abs())
     while (going := b != 0).any():
         a, b = torch.where(going, b, a), a % torch.where(going, b, 1)
     return a.clone()
@@ -97,16 +97,16 @@ _Step = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 
 
 def _polynomial(first: Callable[[Tensor], Tensor], step: _Step, shifted: bool, x: Any, degree: Any) -> Tensor:
-    """An orthogonal polynomial by its recurrence: `step` gives degree k + 1 from x and degrees k and k - 1."""
+    """By the recurrence: `step` gives degree k + 1 from x and degrees k and k - 1."""
     dtype = torch.result_type(x, degree)
     device = (x if isinstance(x, Tensor) and not x.is_cpu else degree).device
     dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
     x, degree = torch.broadcast_tensors(
         *(torch.as_tensor(v, dtype=dtype, device=device) for v in (x, degree))
-    )  # type: ignore[no-untyped-call]
+    )
     x, degree = 2 * x - 1 if shifted else x, degree.long()
     before, now = torch.ones_like(x), first(x)
-    result = (degree == 0).to(dtype)
+    result: Tensor = (degree == 0).to(dtype)
     for k in range(1, int(degree.max()) + 1 if x.numel() else 0):
         result = torch.where(degree == k, now, result)
         before, now = now, step(k, x, now, before)

@@ -1,8 +1,8 @@
-"""Gives the device the ops that the table has no row for, as other ops: PyTorch's decompositions, and Treadle's."""
+"""Gives the device the ops that the table has no row for, by PyTorch's decompositions and Treadle's."""
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch._decomp import decomposition_table
@@ -12,7 +12,7 @@ from treadle._pytorch import composites, data_dependent, layers
 from treadle._pytorch.adapter import adapter
 
 _Function = Callable[..., Any]
-_library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("aten", "IMPL")
 _running = threading.local()
 
 
@@ -74,10 +74,10 @@ def _implement(op: OpOverload, function: _Function) -> None:
             continue
         has_out = any(argument.is_out for argument in form._schema.arguments)
         kernel = function if form == op else _with_out(form, function) if has_out else _in_place(function)
-        _library.impl(form, kernel, "PrivateUse1")  # type: ignore[no-untyped-call]
+        _library.impl(form, kernel, "PrivateUse1")
 
 
-def _is_plain(op: Any) -> bool:
+def _is_plain(op: object) -> TypeGuard[OpOverload]:
     return (
         isinstance(op, OpOverload)
         and op.namespace == "aten"
@@ -93,13 +93,13 @@ def register() -> None:
             for op in filter(_is_plain, _overloads(packet)):
                 if only in ("", op._overloadname):
                     _implement(op, function)
-    for op, function in decomposition_table.items():
-        name = op.overloadpacket.__name__ if _is_plain(op) else "_"
+    for op in filter(_is_plain, decomposition_table):
+        name = op.overloadpacket.__name__
         if (name.endswith("_") and not name.endswith("__")) or op.is_view or _has_kernel(op, "PrivateUse1"):
             continue
         # A composite of other ops needs nothing, unless it is only a wrapper of its own `out` form.
         if any(_has_kernel(form, "CPU", "CUDA") for form in _overloads(name) if _inputs(form) == _inputs(op)):
-            _implement(op, function)
+            _implement(op, decomposition_table[op])
 
 
 def for_graphs() -> dict[Any, _Function]:

@@ -42,7 +42,7 @@ def register(name: str, driver: str) -> None:
         )
     torch.utils.rename_privateuse1_backend(name)
     adapter.register_device(driver)
-    torch._register_device_module(name, device_module)  # type: ignore[no-untyped-call]
+    torch._register_device_module(name, device_module)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     decompositions.register()
     _route_plain_compile(name)

@@ -1,4 +1,4 @@
-"""`torch.treadle`, which mirrors `torch.cuda`. There is one device, so a `device` argument changes nothing."""
+"""`torch.treadle`, which mirrors `torch.cuda`. There is one device, so `device` arguments change nothing."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence

@@ -193,8 +193,9 @@ def _bag_weights_backward(
 
 
 def _bag_backward(output: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Any:
-    *before, sparse, weights = rest[:8]
-    return NotImplemented if sparse else embedding_bag_backward(output, indices, *before, weights, *rest[8:])
+    dense = list(rest)
+    sparse = dense.pop(6)
+    return NotImplemented if sparse else embedding_bag_backward(output, indices, *dense)
 
 
 def _normed_weight(direction: Tensor, length: Tensor, norms: Tensor) -> Tensor:

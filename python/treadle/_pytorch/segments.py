@@ -4,7 +4,7 @@ between devices, ops that only eager mode has, and the views that the graph retu
 import itertools
 import json
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -53,7 +53,8 @@ def _is_size(node: Node) -> bool:
 
 def _row(node: Node) -> str:
     if isinstance(node.target, OpOverload):
-        return node.target.overloadpacket.__name__ if node.target.namespace == "aten" else node.target.name()
+        op = node.target
+        return str(op.overloadpacket.__name__ if op.namespace == "aten" else op.name())
     return "size." + getattr(node.target, "__name__", "")
 
 
@@ -126,7 +127,7 @@ def _describe(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[N
 
 
 def _sizes_behind(nodes: Sequence[Node]) -> list[Node]:
-    """The arithmetic on sizes that the nodes use. It is repeated in C++, so that the plan sees how sizes relate."""
+    """The arithmetic on sizes that the nodes use. C++ repeats it, so that the plan sees how sizes relate."""
     found: dict[Node, None] = {}
 
     def visit(node: Node) -> None:
@@ -204,8 +205,8 @@ def _count_fallback(name: str) -> None:
 
 
 def _defer_to_the_end(graph: torch.fx.Graph) -> set[Node]:
-    """Moves the views and sizes that only the graph's result uses to just before it. A view that PyTorch makes
-    has the aliasing and the strides that it traced."""
+    """Moves the views and sizes that only the graph's result uses to just before it. A view that PyTorch
+    makes has the aliasing and the strides that it traced."""
     (output,) = graph.find_nodes(op="output")
     late = {output}
     for node in reversed(graph.nodes):
@@ -240,7 +241,7 @@ def _hoist_sizes(graph: torch.fx.Graph) -> None:
                 first.prepend(node)
 
 
-def lower(module: torch.fx.GraphModule, weights: set[int], driver: str) -> Callable[[list[Any]], Any]:
+def lower(module: torch.fx.GraphModule, weights: set[int], driver: str) -> None:
     """`weights` are the positions of the inputs that seldom change. `driver` runs tensors of the CPU."""
     graph = module.graph
     steady = {node for i, node in enumerate(graph.find_nodes(op="placeholder")) if i in weights}
@@ -257,10 +258,3 @@ def lower(module: torch.fx.GraphModule, weights: set[int], driver: str) -> Calla
         for node in run if device is None else ():
             _check_outside(node)
     module.recompile()
-    forward = module.forward
-
-    def call(inputs: list[Any]) -> Any:
-        return forward(*inputs)
-
-    call._boxed_call = True  # type: ignore[attr-defined]
-    return call
