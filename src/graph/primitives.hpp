@@ -34,6 +34,8 @@ Value unbroadcast(Value x);
 Value slice(Value x, int axis, const Sym& start, const Sym& count, int64_t step = 1);
 /// Whether `node` is a view that moves nothing, and only replaces some elements by its fill.
 bool is_mask(Value node);
+/// Whether `x` is a view that keeps all elements in their row-major order.
+bool only_reshapes(Value x);
 /// Where a view's element lies in its input, in row-major order.
 Sym position_in_source(const Node& view);
 

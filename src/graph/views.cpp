@@ -107,6 +107,11 @@ bool is_mask(Value node) {
          node->index == axes_of(node->shape);
 }
 
+bool only_reshapes(Value x) {
+  return x->kind == Kind::View && x->conditions.empty() && x->count() == x->inputs[0]->count() &&
+         position_in_source(*x) == flatten(axes_of(x->shape), x->shape);
+}
+
 Sym position_in_source(const Node& view) { return flatten(view.index, view.inputs[0]->shape); }
 
 }  // namespace treadle::graph

@@ -42,6 +42,17 @@ def test_saturating_functions(dtype, target):
     assert np.delete(sigmoid, 2).tolist() == [1, 0, 1, 0, 1, 0]
 
 
+def test_float64_is_never_narrowed(target):
+    g = Graph()
+    x = g.input(np.array([1 + 2.0**-40, 3.0]))
+    model = g.model(g.Sub(g.Mul(x, np.float64(2)), np.float64(2)))
+    if "int64" in target.disable:
+        with pytest.raises(treadle.UnsupportedError, match="no float64"):
+            run(model, g.feeds, target)
+    else:
+        assert run(model, g.feeds, target)[0].tolist() == [2.0**-39, 4]
+
+
 def test_f16_layer_norm_far_from_the_mean(target):
     g = Graph()
     x = g.input((np.sign(normal(3, 256)) * 800 + normal(3, 256, seed=1) * 9).astype(f16))

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -234,10 +235,15 @@ def test_data_loader_workers():
 
 
 def test_interrupt_and_exit_with_work_in_flight():
-    source = (
-        "import torch, treadle.torch\nx = torch.ones(99, 99, device='treadle')\n"
-        "(x @ x).cpu()\nprint(flush=True)\nwhile True: x = x @ x"
-    )
+    source = textwrap.dedent("""
+        import signal, torch, treadle.torch
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+        x = torch.ones(99, 99, device="treadle")
+        (x @ x).cpu()
+        print(flush=True)
+        while True:
+            x = x @ x
+    """)
     with subprocess.Popen(
         [sys.executable, "-c", source], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as process:

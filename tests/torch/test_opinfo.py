@@ -51,6 +51,19 @@ def test_float64(name):
     assert opinfo.check(name, torch.float64, most=4) == ("pass", "")
 
 
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("nn.functional.conv_transpose1d", "bfloat16"),  # The bias comes before the rounding.
+        ("logspace", "int64"),
+        ("nn.functional.huber_loss", "gradients"),
+        ("nn.functional.smooth_l1_loss", "gradients"),
+    ],
+)
+def test_whole_entry(name, column):
+    assert opinfo.check(name, *case(column)) == ("pass", "")
+
+
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int16, torch.int32], ids=str)
 @pytest.mark.parametrize(
     "name", ["mul", "bitwise_right_shift", "floor_divide", "cumsum", "argmax", "mm", "scatter_add", "cat"]

@@ -1,5 +1,6 @@
 """Registers the device with PyTorch."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,11 +27,19 @@ def _route_plain_compile(name: str) -> None:
     inductor.__call__ = call
 
 
-def _profile_with_events() -> None:
+def _profile_with_events(name: str) -> None:
     """The profiler times ops by the device's events only if it does not expect a plug-in for Kineto."""
-    profiler: Any = torch.autograd.profiler
-    supported = profiler._supported_activities
-    profiler._supported_activities = lambda: supported() - {torch.profiler.ProfilerActivity.PrivateUse1}
+    profile: Any = torch.autograd.profiler.profile
+    original = profile.__init__
+
+    @functools.wraps(original)
+    def initialize(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        if self.enabled and self.use_device == name:
+            self.profiler_kind = torch.autograd.ProfilerState.KINETO_PRIVATEUSE1_FALLBACK
+            self.kineto_activities = {torch.profiler.ProfilerActivity.CPU}
+
+    profile.__init__ = initialize
 
 
 def register(name: str, driver: str) -> None:
@@ -46,4 +55,4 @@ def register(name: str, driver: str) -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     decompositions.register()
     _route_plain_compile(name)
-    _profile_with_events()
+    _profile_with_events(name)

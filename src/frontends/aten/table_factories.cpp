@@ -36,10 +36,14 @@ Row spaced(bool logarithmically) {
   return [=](Call& in) {
     const DType dtype = in.dtype(in.default_float());
     const DType wide = is_float(dtype) ? computed_as(dtype) : DType::F64;
-    const auto end = [&](Key key) {
-      return cast(in.as(key, is_float(dtype) || logarithmically ? wide : dtype), wide);
-    };
     const Sym count = in.size("steps");
+    // For an integer result PyTorch truncates the ends, unless one is the exponent of a single step.
+    const auto end = [&](Key key) {
+      const Value exact = in.as(key, wide);
+      if (is_float(dtype)) return exact;
+      const Value whole = cast(in.as(key, dtype), wide);
+      return logarithmically ? where(equal(in.scalar(count, wide), 1), exact, whole) : whole;
+    };
     check(!proves_less(count, 0), "the number of steps must not be negative, not {}", count);
     const Value i = in.iota({count}, 0, wide);
     const Value last = in.scalar(max(count - 1, 1), wide);

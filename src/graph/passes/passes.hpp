@@ -22,7 +22,8 @@ void sink_views(Graph& graph);
 void merge_siblings(Graph& graph);
 /// Pads the axes of large products whose lines would not start on a vector.
 void align_products(Graph& graph);
-/// Drops each Stored whose input can already be read in vectors.
+/// Drops each Stored whose input can already be read in vectors. One that stays moves before a reshape, so
+/// that it fuses with what computes its input.
 void drop_copies(Graph& graph);
 /// Repacks the weights that a product could not read in vectors.
 void pack_weights(Graph& graph);

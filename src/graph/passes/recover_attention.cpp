@@ -156,7 +156,7 @@ void normalize_by(Value statistics, AttentionParts& parts) {
   const bool masked = is_mask(logits) && logits->fill.is(-INFINITY);
   const Value shifted = map(Fn::Sub, DType::F32, {masked ? logits->inputs[0] : logits, line(0)});
   parts.logits = masked ? rebuild(logits, {shifted}) : shifted;
-  parts.factors = map(Fn::Mul, DType::F32, {parts.factors, line(1)});
+  parts.factors = parts.has_factors() ? map(Fn::Mul, DType::F32, {parts.factors, line(1)}) : line(1);
   parts.normalizes = false;
 }
 

@@ -2,14 +2,6 @@
 #include "graph/primitives.hpp"
 
 namespace treadle::graph {
-namespace {
-
-bool only_reshapes(Value x) {
-  return x->kind == Kind::View && x->conditions.empty() && x->count() == x->inputs[0]->count() &&
-         position_in_source(*x) == flatten(axes_of(x->shape), x->shape);
-}
-
-}  // namespace
 
 void separate_outputs(Graph& graph) {
   std::set<Value> taken;
