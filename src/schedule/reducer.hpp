@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/primitives.hpp"
+#include "kernel/math.hpp"
 #include "kernel/value.hpp"
 
 namespace treadle::schedule {
@@ -31,8 +32,10 @@ class Reducer {
     for (std::size_t i = 0; i < a.size(); i += width()) {
       if (reduction_ == LogSumExp) {
         const kernel::Value larger = kernel::call(Fn::Max, {a[i], b[i]});
-        const kernel::Value gap = select(a[i] == b[i], 0, abs(a[i] - b[i]));
-        a[i] = larger + kernel::call(Fn::Log1p, {kernel::call(Fn::Exp, {-gap})});
+        // The infinity that starts a sum stays out of the arithmetic, which a compiler may take to be finite.
+        const kernel::Value finite = kernel::math::is_finite(a[i]) & kernel::math::is_finite(b[i]);
+        const kernel::Value gap = abs(select(finite, a[i], 0) - select(finite, b[i], 0));
+        a[i] = select(finite, larger + kernel::call(Fn::Log1p, {kernel::call(Fn::Exp, {-gap})}), larger);
         continue;
       }
       if (width() == 1) {

@@ -55,6 +55,7 @@ def test_float64(name):
     ("name", "column"),
     [
         ("nn.functional.conv_transpose1d", "bfloat16"),  # The bias comes before the rounding.
+        ("logcumsumexp", "float32"),
         ("logspace", "int64"),
         ("nn.functional.huber_loss", "gradients"),
         ("nn.functional.smooth_l1_loss", "gradients"),
