@@ -98,6 +98,7 @@ struct Buffer {
   Sym bytes;
   int operand = -1;
   int64_t offset = 0;
+  bool contended = false;  ///< Several threads may store to one element, and one of their values must stay.
   /// Set by `lower_memory`: the size of every access (2 for an F16, else words), and whether it is atomic.
   int element_bytes = 0;
   bool atomic = false;

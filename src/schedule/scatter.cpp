@@ -39,6 +39,7 @@ Kernels copy_and_update(const Group& group, bool adds_floats) {
   };
   const auto update = [&](kernel::Builder& b, Evaluator& evaluator, const Sym& element) {
     const Coordinates at = unflatten(element, updates->shape);
+    b.kernel().buffers[evaluator.result_buffer()].contended = true;
     kernel::Values indices;
     for (const graph::Value index : std::span(node->inputs).subspan(2))
       indices.push_back(evaluator.read(index, {at})[0]);

@@ -327,3 +327,14 @@ def test_changing_sizes_and_numbers_need_few_plans():
         assert_close(got, want, rtol=1e-4, atol=1e-4)
         cache, host = got[0], want[0]
     assert torch.treadle.statistics()["plans"] - before < 50
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
+def test_a_repeated_index_stores_one_of_its_values(dtype):
+    places = torch.arange(4096) % 7
+    values = (2 ** torch.randint(7, (4096,))).to(dtype)
+    x = torch.zeros(8, dtype=dtype, device=DEVICE)
+    x[places.to(DEVICE)] = values.to(DEVICE)
+    for got in (x, torch.zeros_like(x).scatter(0, places.to(DEVICE), values.to(DEVICE))):
+        assert set(got[:7].tolist()) <= set(values.tolist())
+        assert got[7].item() == 0

@@ -101,6 +101,8 @@ class LowerMemory final : public Rewriter {
       const Value word = index / (kWord / bytes);
       const Value bit = index % (kWord / bytes) * (bytes * 8);
       const Value keep = ~(b.u32((1 << bytes * 8) - 1) << bit);
+      if (source.buffers[in.buffer].contended)
+        return update_atomically(in.buffer, word, [&](Value old) { return (old & keep) | words[0] << bit; });
       b.add({.op = Op::AtomicAnd, .args = {word.id, keep.id}, .buffer = in.buffer});
       b.add({.op = Op::AtomicOr, .args = {word.id, (words[0] << bit).id}, .buffer = in.buffer});
       return;
