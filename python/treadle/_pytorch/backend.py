@@ -31,8 +31,8 @@ def _weights() -> set[int]:
 
 
 def _needs_no_wrapper(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> bool:
-    """Whether the inference graph that is being compiled can be called as it is. AOTAutograd's wrapper would
-    add a tenth to the time of a small model."""
+    """Whether the inference graph that is being compiled can be called as it is, which saves each call the
+    microseconds of AOTAutograd's wrapper."""
     facts = torch._guards.TracingContext.get().fw_metadata
     return (
         facts is not None
