@@ -11,6 +11,7 @@ namespace treadle {
 namespace {
 
 bool is_valid(const std::string& code) {
+  // NOLINTNEXTLINE(bugprone-command-processor): the command is fixed.
   std::FILE* pipe = popen("spirv-val --target-env vulkan1.3 -", "w");
   const bool written = std::fwrite(code.data(), 1, code.size(), pipe) == code.size();
   return pclose(pipe) == 0 && written;
