@@ -1,9 +1,9 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(treadle VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TREADLE_TESTS "Build the C++ tests" OFF)
 
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -16,8 +16,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 list(PREPEND CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/lib" "$ORIGIN/../lib")
 
 include(cmake/dependencies.cmake)
-# GCC 12 reports overlaps in std::string that are not there.
-set(warnings -Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+set(warnings -Wall -Wextra -Wno-missing-field-initializers)
 
 # The tests link these objects, to reach what the library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)

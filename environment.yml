@@ -2,9 +2,9 @@
 channels:
   - conda-forge
 dependencies:
-  - python=3.12
+  - python=3.14  # ONNX Runtime, which the tests compare with, has no build for 3.15.
   - uv=0.12.21
-  - gxx_linux-64=12.4.0
+  - gxx_linux-64=16.2.0
   - sysroot_linux-64=2.28
   - cmake=4.4.4
   - ninja=1.13.2

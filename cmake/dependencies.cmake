@@ -19,7 +19,7 @@ function(find_python_package result package)
 endfunction()
 
 find_package(Threads REQUIRED)
-find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.14 REQUIRED COMPONENTS Interpreter Development.Module)
 find_python_package(NANOBIND_FOLDER nanobind)
 find_python_package(ONNX_FOLDER onnx)
 find_python_package(WGPU_FOLDER wgpu)

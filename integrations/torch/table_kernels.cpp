@@ -100,7 +100,7 @@ class Kernel final : public c10::OperatorKernel {
     if (indices_)
       arguments[*indices_] =
           usable_indices(arguments[0].toTensor(), arguments[*indices_],
-                         op_.find("put") != std::string::npos && arguments[2].toTensor().numel() == 1);
+                         op_.contains("put") && arguments[2].toTensor().numel() == 1);
     thread_local aten::Inputs inputs;
     inputs.begin(default_float());
     inputs.seed = [] { return draw(default_generator()); };

@@ -11,7 +11,7 @@ Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const T
     return join(declared, ", ", [](const auto& input) { return format("'{}'", input.name); });
   };
   for (const auto& [name, tensor] : given) {
-    if (std::ranges::count(declared, name, &onnx::DeclaredInput::name) == 0)
+    if (!std::ranges::contains(declared, name, &onnx::DeclaredInput::name))
       fail("the model has no input '{}'; its inputs are {}", name, names());
   }
   Arguments arguments;

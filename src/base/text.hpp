@@ -12,10 +12,11 @@ namespace treadle {
 /// The one place that instantiates fmt's formatting machinery, which is slow to compile.
 std::string format_arguments(fmt::string_view pattern, fmt::format_args arguments);
 
-template <class... Args>
-std::string format(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+/// An object, so that a call with a standard string among its arguments does not also find std::format.
+inline constexpr auto format = []<class... Args>(fmt::format_string<const Args&...> pattern,
+                                                 const Args&... arguments) static {
   return format_arguments(pattern.get(), fmt::make_format_args(arguments...));
-}
+};
 
 template <class Range, class Show>
 std::string join(const Range& items, std::string_view separator, const Show& show) {

@@ -88,7 +88,7 @@ void generate(Template& code, const Capabilities& capabilities, const CompileOpt
 std::vector<std::string> sources_of(const Group& group, bool (*counts)(Value)) {
   std::vector<std::string> sources;
   for (const Value node : group.nodes) {
-    if (counts(node) && std::ranges::count(sources, node->source) == 0) sources.push_back(node->source);
+    if (counts(node) && !std::ranges::contains(sources, node->source)) sources.push_back(node->source);
   }
   return sources;
 }

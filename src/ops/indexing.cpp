@@ -98,7 +98,7 @@ Selection select_arrays(Value x, const Values& indices) {
   const int start = axes.back() - axes[0] + 1 == std::ssize(axes) ? axes[0] : 0;
   std::vector<int> whole;
   for (int axis = 0; axis < x->rank(); ++axis) {
-    if (std::ranges::count(axes, axis) != 0) continue;
+    if (std::ranges::contains(axes, axis)) continue;
     whole.push_back(axis);
     selection.shape.push_back(x->shape[axis]);
   }

@@ -67,7 +67,7 @@ Value squeeze(Value x, const Integers& axes) {
   const std::vector<int> dropped = normalize_axes(axes, x->rank());
   std::vector<int> kept;
   for (int axis = 0; axis < x->rank(); ++axis) {
-    if (std::ranges::count(dropped, axis) == 0) {
+    if (!std::ranges::contains(dropped, axis)) {
       kept.push_back(axis);
     } else {
       same_size(*x->graph, x->shape[axis], 1, "the size of a squeezed axis and 1");

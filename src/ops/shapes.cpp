@@ -13,7 +13,7 @@ int normalize_axis(int64_t axis, int rank) {
 std::vector<int> normalize_axes(const Integers& axes, int rank) {
   std::vector<int> result;
   for (const int64_t axis : axes) {
-    check(std::ranges::count(result, normalize_axis(axis, rank)) == 0, "axis {} is named twice", axis);
+    check(!std::ranges::contains(result, normalize_axis(axis, rank)), "axis {} is named twice", axis);
     result.push_back(normalize_axis(axis, rank));
   }
   return result;

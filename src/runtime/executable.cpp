@@ -46,7 +46,7 @@ Executable::Executable(plan::Plan plan, Resources& resources)
 }
 
 bool Executable::accepts(const Sizes& sizes) const {
-  if (std::ranges::find(replays_, sizes, &Replay::sizes) != replays_.end()) return true;
+  if (std::ranges::contains(replays_, sizes, &Replay::sizes)) return true;
   return std::ranges::all_of(sizes, [](const auto& size) { return size.second > 0; }) &&
          all_hold(plan_.requirements, sizes);
 }

@@ -94,7 +94,7 @@ class Fuser {
     std::set<Use>& uses = uses_[node->id];
     const bool in_memory = node->kind == Kind::Input || (node->kind == Kind::Constant && !is_literal(node));
     if (!in_memory && !is_literal(node) && !joins(node, uses)) keep_as_extra(node, uses);
-    const bool is_extra = !uses.empty() && std::ranges::count(groups_[uses.begin()->group].extras, node) != 0;
+    const bool is_extra = !uses.empty() && std::ranges::contains(groups_[uses.begin()->group].extras, node);
     if (in_memory || (!is_literal(node) && !is_extra && !joins(node, uses))) {
       for (const Use& use : uses) add_read(node, use);
       if (in_memory) return;

@@ -22,7 +22,7 @@ Sym innermost(std::span<const Sym> axes) {
 
 bool runs_along(const Group& group, graph::Value node, const Sym& axis) {
   Coordinates at = axes_of(node->shape);
-  for (; std::ranges::count(group.operands, node) == 0 && !node->inputs.empty(); node = node->inputs[0]) {
+  for (; !std::ranges::contains(group.operands, node) && !node->inputs.empty(); node = node->inputs[0]) {
     if (node->kind == graph::Kind::View) at = substitute(node->index, at);
   }
   return has_unit_stride(flatten(at, node->shape), axis);

@@ -51,7 +51,7 @@ Problem problem_of(const Group& group) {
   Coordinates reduced_axes;
   const Coordinates axes = axes_of(group.domain());
   for (int axis = 0; axis < std::ssize(axes); ++axis) {
-    const bool is_reduced = std::ranges::count(problem.reduced_axes, axis) != 0;
+    const bool is_reduced = std::ranges::contains(problem.reduced_axes, axis);
     (is_reduced ? problem.reduced : problem.kept).push_back(group.domain()[axis]);
     (is_reduced ? reduced_axes : kept_axes).push_back(axes[axis]);
   }

@@ -34,14 +34,14 @@ def _build() -> Path:
         cpp_extension.load(
             _NAME,
             [str(path) for path in sources if path.suffix == ".cpp"],
-            extra_cflags=["-O2", "-std=c++20", "-fvisibility=hidden"],
+            extra_cflags=["-O2", "-std=c++23", "-fvisibility=hidden"],
             extra_ldflags=[f"'-L{package / 'lib'}'", "-ltreadle", f"'-Wl,-rpath,{package / 'lib'}'"],
             extra_include_paths=[str(package / "include")],
             build_directory=str(folder),
         )
     except (RuntimeError, OSError) as error:
         raise Error(
-            f"Treadle has no adapter for PyTorch {_VERSION}, and building one failed. With g++ 12 or "
+            f"Treadle has no adapter for PyTorch {_VERSION}, and building one failed. With g++ 16 or "
             f"later installed, run:\n  {sys.executable} -m pip install ninja && "
             f'{sys.executable} -c "import treadle.torch"\nThe build said: {str(error)[-2000:]}'
         ) from error

@@ -282,7 +282,7 @@ class WebDevice final : public Device {
   }
 
   std::vector<double> submit_timed(std::span<const Dispatch> dispatches) override {
-    check<UnsupportedError>(std::ranges::count(hardware_->features, WGPUFeatureName_TimestampQuery) > 0,
+    check<UnsupportedError>(std::ranges::contains(hardware_->features, WGPUFeatureName_TimestampQuery),
                             "webgpu: this device has no timestamps to profile with");
     constexpr std::size_t kMostPasses = 2048;  // A query set holds 4096 timestamps.
     const double period = api().is_wgpu() ? api().QueueGetTimestampPeriod(queue_.get()) : 1;

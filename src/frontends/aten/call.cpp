@@ -122,7 +122,7 @@ void Call::follow(const Argument& tensor) {
 }
 
 Value Call::assign(const Argument& target, Value value) const {
-  check(target.placement && std::ranges::count(imported_.writable, target.placement->memory) != 0,
+  check(target.placement && std::ranges::contains(imported_.writable, target.placement->memory),
         "the tensor to be written is not on the device");
   const Value old = target.tensor;
   check(category(value->dtype) <= category(old->dtype),

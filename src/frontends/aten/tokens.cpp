@@ -65,7 +65,7 @@ void Inputs::list(std::size_t count) {
 
 void Inputs::tensor(Block* block, int scalar_type, int64_t offset, Extents sizes, Extents strides,
                     bool written, bool weights) {
-  const bool empty = std::ranges::count(sizes, 0) != 0;
+  const bool empty = std::ranges::contains(sizes, 0);
   tensors.push_back({empty ? nullptr : block, empty ? 0 : offset, tokens.size(), written});
   tokens.insert(tokens.end(), {token(Tag::Tensor), scalar_type, weights ? 1 : 0,
                                written ? std::ssize(tensors) - 1 : -1, 0, std::ssize(sizes)});
