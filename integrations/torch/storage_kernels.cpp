@@ -71,7 +71,7 @@ Tensor& set_empty(Tensor& x) {
 
 /// The same memory with no lazy negation or conjugation, and as integers if kernels lack its dtype.
 Tensor raw(const Tensor& x, bool as_integers) {
-  if (!as_integers && !x.is_neg()) return x;
+  if (!as_integers && !x.is_neg() && !x.is_conj()) return x;
   const auto dtype = !as_integers            ? x.scalar_type()
                      : x.element_size() == 8 ? c10::kLong
                      : x.element_size() == 4 ? c10::kInt
@@ -85,14 +85,14 @@ Tensor raw(const Tensor& x, bool as_integers) {
 
 void copy_on_device(const Tensor& from, const Tensor& to) {
   static const auto* const copy = new aten::Function("copy_", {"self", "src"});
-  const bool opaque = from.dtype() == to.dtype() && from.is_conj() == to.is_conj() &&
-                      !aten::dtype_of(static_cast<int>(to.scalar_type()));
+  const bool opaque = from.dtype() == to.dtype() && !aten::dtype_of(static_cast<int>(to.scalar_type()));
   thread_local aten::Inputs inputs;
   inputs.begin(default_float());
   add_tensor(inputs, raw(to, opaque), true);
   add_tensor(inputs, from.is_cpu() ? from : raw(from, opaque), false);
   copy->call(runtime(), inputs);
   if (!from.is_cpu() && from.is_neg() != to.is_neg()) raw(to, false).neg_();
+  if (from.is_conj() != to.is_conj()) at::imag(raw(to, false)).neg_();
 }
 
 /// Whether a tensor of the device is one run of bytes that a transfer can take.
@@ -129,7 +129,6 @@ void upload(const Tensor& from, const Tensor& to) {
 void download(const Tensor& from, const Tensor& to) {
   if (!is_one_run(from)) {
     const Tensor whole = empty(from.sizes(), from.scalar_type(), {}, {}, {}, {});
-    whole._set_conj(from.is_conj());
     copy_on_device(from, whole);
     return download(whole, to);
   }
@@ -145,7 +144,7 @@ Tensor copy_from(const Tensor& from, const Tensor& to, bool) {
               " to shape ", to.sizes());
   if (to.numel() == 0) return to;
   // A number needs no transfer, and so no wait.
-  const bool is_number = from.is_cpu() && from.dim() == 0 && !to.is_neg() &&
+  const bool is_number = from.is_cpu() && from.dim() == 0 && !from.is_neg() && !to.is_neg() &&
                          aten::dtype_of(static_cast<int>(from.scalar_type())) &&
                          aten::dtype_of(static_cast<int>(to.scalar_type())) &&
                          to.scalar_type() != c10::kDouble;
@@ -211,6 +210,12 @@ void register_storage_kernels() {
   library.impl("_local_scalar_dense", TORCH_FN(item));
   library.impl("_fused_sdp_choice", TORCH_FN(choose_attention));
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
+  // Copies resolve these flags themselves. PyTorch would first clone the tensor, which is a copy again.
+  for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
+    auto& lazy = *new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
+    for (const char* name : {"_copy_from", "_copy_from_and_resize"})
+      lazy.impl(name, torch::CppFunction::makeFallthrough());
+  }
 }
 
 }  // namespace treadle::adapter

@@ -98,9 +98,8 @@ class Kernel final : public c10::OperatorKernel {
     const auto arguments = std::span(stack).last(uses_.size() + outs_);
     const std::span outs = arguments.last(outs_);
     if (indices_)
-      arguments[*indices_] =
-          usable_indices(arguments[0].toTensor(), arguments[*indices_],
-                         op_.contains("put") && arguments[2].toTensor().numel() == 1);
+      arguments[*indices_] = usable_indices(arguments[0].toTensor(), arguments[*indices_],
+                                            op_.contains("put") && arguments[2].toTensor().numel() == 1);
     thread_local aten::Inputs inputs;
     inputs.begin(default_float());
     inputs.seed = [] { return draw(default_generator()); };

@@ -338,3 +338,24 @@ def test_a_repeated_index_stores_one_of_its_values(dtype):
     for got in (x, torch.zeros_like(x).scatter(0, places.to(DEVICE), values.to(DEVICE))):
         assert set(got[:7].tolist()) <= set(values.tolist())
         assert got[7].item() == 0
+
+
+def test_lazy_negation():
+    host = torch.randn(4, 6)
+    lazy = torch._neg_view(host.to(DEVICE))
+    for part in (lambda v: v, lambda v: v.T, lambda v: v[1:, ::2], lambda v: v[2, 3]):
+        for resolve in (torch.clone, torch.Tensor.cpu, torch.Tensor.half, lambda v: v + 1):
+            assert_close(resolve(part(lazy)), resolve(part(-host)))
+        assert_close(part(torch._neg_view(host)).to(DEVICE), part(-host))
+        target = torch.zeros(4, 6, device=DEVICE)
+        part(torch._neg_view(target)).copy_(part(host))
+        assert_close(part(target), part(-host))
+
+
+def test_lazy_conjugation():
+    host = torch.randn(4, 6, dtype=torch.cfloat)
+    lazy = host.to(DEVICE).conj()
+    assert torch.equal(lazy[:, ::2].cpu(), host.conj()[:, ::2])
+    assert torch.equal(host.conj().to(DEVICE).cpu(), host.conj())
+    assert_close(lazy.imag * 2, host.imag * -2)
+    assert torch.equal(lazy.resolve_conj().cpu(), host.conj())
