@@ -35,6 +35,8 @@ RANDOM = {
     "nn.functional.multi_head_attention_forward",
 }
 
+CPU_ATTENTION = "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu"
+
 # Where the default tolerance is too tight for a right result: (rtol, atol), and why.
 EXCEPTIONS = {
     ("special.hermite_polynomial_he", torch.float32): ((1e-4, 1e-4), "the recurrence cancels near a root"),
@@ -60,6 +62,11 @@ EXCEPTIONS = {
         (1e-4, 1e-4),
         "logits of a hundred or more magnify each rounding",
     ),
+    (CPU_ATTENTION, torch.float32): (
+        (5e-6, 5e-5),
+        "PyTorch's for scaled_dot_product_attention; the CPU itself is 2e-5 from float64",
+    ),
+    (CPU_ATTENTION, "gradients"): ((1e-4, 1e-4), "as for scaled_dot_product_attention"),
 }
 
 # Which of several equal elements these name is not defined, so the elements named are compared. The number is

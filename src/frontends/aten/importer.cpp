@@ -102,7 +102,7 @@ std::unique_ptr<Imported> Importer::import(const Inputs& inputs, const std::vect
     const Argument& result =
         values.emplace_back(with_context(source, [&] { return build(node["op"].get<std::string>(), call); }));
     if (is_graph()) continue;
-    for (const Argument& item : result.tag == Tag::List ? result.items : std::vector{result})
+    for (const Argument& item : result.tag == Tag::List ? std::span(result.items) : std::span(&result, 1))
       add_result(*imported, item.tensor, call.order);
   }
   for (const Json& output : definition_->graph.value("outputs", Json::array()))
