@@ -1,5 +1,6 @@
 """Compares the device with the CPU on the entries of PyTorch's OpInfo database."""
 
+import dataclasses
 import warnings
 
 import torch
@@ -136,6 +137,9 @@ def evaluate(entry, sample, convert, backward):
     first, arguments, options = tree_map(convert, (sample.input, sample.args, sample.kwargs))
     if entry.name == "tensor_split":
         arguments = sample.args  # It takes its indices on the CPU.
+    if getattr(options.get("options"), "acc_policy", None) == "auto":
+        # linear_cross_entropy would sum in another dtype on the CPU than on every other device.
+        options["options"] = dataclasses.replace(options["options"], acc_policy="compact")
     result = entry.op(first, *arguments, **options)
     if not backward and entry.name in TIES and first.dim() and not options.get("stable"):
         *values, places = tree_leaves(tuple(result) if isinstance(result, tuple) else result)

@@ -57,6 +57,8 @@ def test_float64(name):
         ("nn.functional.conv_transpose1d", "bfloat16"),  # The bias comes before the rounding.
         ("logcumsumexp", "float32"),
         ("logspace", "int64"),
+        ("arange", "int64"),  # Fractional bounds decide the length.
+        ("native_group_norm", "float16"),
         ("nn.functional.huber_loss", "gradients"),
         ("nn.functional.smooth_l1_loss", "gradients"),
     ],

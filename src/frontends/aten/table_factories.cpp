@@ -14,7 +14,7 @@ Argument arange(Call& in) {
   const DType dtype = in.dtype(natural);
   check(!in.is("step", 0), "the step must not be 0");
   Sym count;
-  if (is_float(natural) && dtype != DType::I64) {
+  if (is_float(natural)) {
     const double steps = std::ceil((in.real("end") - in.real("start", 0)) / in.real("step", 1));
     check(steps >= 0 && steps < 0x1p62, "the range from {} to {} does not fit the step {}",
           in.real("start", 0), in.real("end"), in.real("step", 1));

@@ -66,8 +66,9 @@ Value in_groups(const Call& in, Key key) {
 Argument group_norm(Call& in) {
   const Normalized norm = normalize(in_groups(in, "input"), {2, 3}, in.real("eps"), true,
                                     in_groups(in, "weight"), in_groups(in, "bias"));
-  return Values{ops::reshape(narrow(norm.result, in[0]->dtype), in[0]->shape), squeeze(norm.mean, {2, 3}),
-                squeeze(norm.inverse_deviation, {2, 3})};
+  const auto statistic = [&](Value x) { return narrow(squeeze(x, {2, 3}), parameter_dtype(in)); };
+  return Values{ops::reshape(narrow(norm.result, in[0]->dtype), in[0]->shape), statistic(norm.mean),
+                statistic(norm.inverse_deviation)};
 }
 
 Argument group_norm_backward(Call& in) {
