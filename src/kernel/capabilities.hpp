@@ -14,6 +14,7 @@ struct Capabilities {
   bool int64 = false;                ///< Has 64-bit integer arithmetic.
   bool float64 = false;              ///< Has F64 arithmetic, and `int64`.
   bool rounds_quotients = false;     ///< Div rounds to nearest.
+  bool unrolls = true;               ///< Not for a software device, which compiles long code very slowly.
   bool rounds_halves = false;        ///< PackHalves rounds to nearest; some devices truncate.
   bool float_controls = false;       ///< A kernel can ask that NaN and infinity be kept.
   bool vulkan_memory_model = false;  ///< Kernels use it. Cooperative matrices need it.

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.accelerator import (
@@ -114,7 +114,7 @@ def profile(body: Callable[[], object]) -> _core.Profile:
 
 
 class Stream(torch.Stream):
-    def __new__(cls, device: _Device = None, priority: int = 0, **given: Any) -> "Stream":
+    def __new__(cls, device: _Device = None, priority: int = 0, **given: Any) -> Self:
         return super().__new__(cls, **(given or {"device": _own(), "priority": priority}))
 
 

@@ -75,6 +75,7 @@ kernel::Capabilities capabilities_of(const vk::raii::PhysicalDevice& device) {
       .float64 = features.get().features.shaderInt64 != vk::False &&
                  features.get().features.shaderFloat64 != vk::False,
       .rounds_quotients = core.deviceType == vk::PhysicalDeviceType::eCpu,
+      .unrolls = core.deviceType != vk::PhysicalDeviceType::eCpu,
       .rounds_halves = core.vendorID == kNvidia,
       .float_controls =
           properties.get<vk::PhysicalDeviceVulkan12Properties>().shaderSignedZeroInfNanPreserveFloat32 !=

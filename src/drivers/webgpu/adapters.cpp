@@ -95,6 +95,7 @@ std::vector<Adapter> webgpu_adapters() {
       .int64 = int64,
       .float64 = int64 && enable(WGPUNativeFeature_ShaderF64),
       .rounds_quotients = hardware->software,
+      .unrolls = !hardware->software,
       .rounds_halves = info.vendorID == kNvidia,
       .subgroup = subgroups ? subgroup : 0,
       .max_threads = static_cast<int>(std::bit_floor(

@@ -8,7 +8,8 @@ namespace {
 /// Each thread holds 4 x 4 fragments of its own, row by row. Operands are held outer axis first.
 class ThreadUnit final : public MatrixUnit {
  public:
-  ThreadUnit() : MatrixUnit(Kind::Thread, kEdge, 1, DType::F32) {}
+  explicit ThreadUnit(const Capabilities& device)
+      : MatrixUnit(Kind::Thread, kEdge, 1, DType::F32, device.unrolls) {}
 
   std::vector<Variable> declare_sum(Builder& b) const override { return variables(Values(kCount, b.f32(0))); }
 
@@ -46,7 +47,7 @@ class ThreadUnit final : public MatrixUnit {
 class CooperativeUnit final : public MatrixUnit {
  public:
   CooperativeUnit(const Capabilities& device, DType dtype)
-      : MatrixUnit(Kind::Cooperative, device.matrix, device.subgroup, dtype) {}
+      : MatrixUnit(Kind::Cooperative, device.matrix, device.subgroup, dtype, device.unrolls) {}
 
   std::vector<Variable> declare_sum(Builder& b) const override {
     return {b.declare({DType::F32, edge, MatrixUse::Sum})};
@@ -90,23 +91,26 @@ OperandTile MatrixUnit::operand_tile(int extent, int depth, bool lines_along_dep
 }
 
 void MatrixUnit::start_product(Builder& b, const UnitWork& work, const Sums& sums) const {
-  for (int step = 0; step < work.right.depth() / (work.slices * edge); ++step) {
+  const auto add_step = [&](const Sym& step) {
     const Sym depth = (step * work.slices + work.slice) * edge;
     std::vector<Fragment> columns;
     for (const Sym& column : work.columns)
       columns.push_back(load(b, MatrixUse::Right, work.right, column, depth));
     for (std::size_t i = 0; i < sums.size(); ++i) {
       const Fragment rows = work.left != nullptr ? load(b, MatrixUse::Left, *work.left, work.rows[i], depth)
-                                                 : work.held[i][step];
+                                                 : work.held[i][step.constant()];
       for (std::size_t j = 0; j < columns.size(); ++j)
         set(sums[i][j], multiply_add(rows, columns[j], get(sums[i][j])));
     }
-  }
+  };
+  const int steps = work.right.depth() / (work.slices * edge);
+  if (!unrolls) return b.repeat(steps, add_step);
+  for (int step = 0; step < steps; ++step) add_step(step);
 }
 
 MatrixUnits matrix_units(const Capabilities& capabilities, DType dtype) {
   const bool takes_dtype = dtype == DType::F16 || (dtype == DType::BF16 && capabilities.bf16);
-  if (capabilities.matrix == 0 || !takes_dtype) return {std::make_shared<ThreadUnit>()};
+  if (capabilities.matrix == 0 || !takes_dtype) return {std::make_shared<ThreadUnit>(capabilities)};
   if (capabilities.target == Target::Ptx) return warp_units(capabilities, dtype);
   return {std::make_shared<CooperativeUnit>(capabilities, dtype)};
 }

@@ -40,14 +40,15 @@ class MatrixUnit {
     Warpgroup,    ///< wgmma: four warps with adjacent rows work as one, straight from swizzled tiles.
   };
 
-  MatrixUnit(Kind kind, int edge, int threads, DType operand)
-      : kind(kind), edge(edge), threads(threads), operand(operand) {}
+  MatrixUnit(Kind kind, int edge, int threads, DType operand, bool unrolls = true)
+      : kind(kind), edge(edge), threads(threads), operand(operand), unrolls(unrolls) {}
   virtual ~MatrixUnit() = default;
 
   const Kind kind;
   const int edge;       ///< Of a fragment.
   const int threads;    ///< That hold one.
   const DType operand;  ///< In which operand tiles are stored. Sums are always F32.
+  const bool unrolls;   ///< Otherwise a product of tiles is a loop over their depth.
 
   std::string_view name() const;
   /// Whether sums have the layout of mma.sync, so that a thread knows which elements it holds.
