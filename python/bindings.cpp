@@ -2,6 +2,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -9,7 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <treadle/aten.hpp>
-#include <treadle/treadle.hpp>
+#include <treadle/language.hpp>
 
 namespace nb = nanobind;
 using namespace treadle;
@@ -41,6 +42,12 @@ Tensors to_tensors(const Arrays& arrays) {
   return tensors;
 }
 
+nb::object to_array(const Tensor& tensor) {
+  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  return nb::ndarray<nb::numpy>(tensor.bytes().data(), shape.size(), shape.data(), owner, nullptr, to_dlpack(tensor.dtype())).cast();
+}
+
 nb::dict run(const Model& model, const Arrays& inputs) {
   Tensors outputs;
   {
@@ -48,15 +55,7 @@ nb::dict run(const Model& model, const Arrays& inputs) {
     outputs = model.run(to_tensors(inputs));
   }
   nb::dict arrays;
-  for (const TensorInfo& info : model.outputs()) {
-    const Tensor& tensor = outputs.at(info.name);
-    const nb::capsule owner(new Tensor(tensor),
-                            [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-    const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-    arrays[info.name.c_str()] = nb::ndarray<nb::numpy>(tensor.bytes().data(), shape.size(), shape.data(),
-                                                       owner, nullptr, to_dlpack(tensor.dtype()))
-                                    .cast();
-  }
+  for (const TensorInfo& info : model.outputs()) arrays[info.name.c_str()] = to_array(outputs.at(info.name));
   return arrays;
 }
 
@@ -74,6 +73,38 @@ auto repr(std::vector<const char*> fields) {
     for (const char* field : fields) parts.append(nb::str("{}={!r}").format(field, self.attr(field)));
     return nb::str("{}({})").format(self.type().attr("__name__"), nb::str(", ").attr("join")(parts));
   };
+}
+
+void bind_language_model(nb::module_& m) {
+  const nb::call_guard<nb::gil_scoped_release> unlocked;
+  nb::class_<LanguageModel::Step>(m, "Step")
+      .def_ro("tokens", &LanguageModel::Step::tokens)
+      .def_prop_ro("logits", [](const LanguageModel::Step& step) { return to_array(step.logits.value()); });
+  nb::class_<LanguageModel>(m, "LanguageModel")
+      .def_static(
+          "load",
+          [](const std::filesystem::path& path, const std::string& driver, const std::vector<std::string>& disable, int bits,
+             std::int64_t context) { return LanguageModel::load(path, {driver, disable, bits, context}); },
+          unlocked)
+      .def_prop_ro("device", &LanguageModel::device, nb::rv_policy::copy)
+      .def(
+          "start",
+          [](const LanguageModel& model, const std::vector<Tokens>& prompts, std::int64_t count, double temperature,
+             std::int64_t top_k, double top_p, std::uint64_t seed, const Tokens& stops, bool logits) {
+            return model.start(prompts, {count, temperature, top_k, top_p, seed, stops, logits});
+          },
+          unlocked)
+      .def("next", &LanguageModel::next, unlocked)
+      .def("logits",
+           [](const LanguageModel& model, const Tokens& tokens) {
+             return to_array([&] {
+               const nb::gil_scoped_release released;
+               return model.logits(tokens);
+             }());
+           })
+      .def("profile", &LanguageModel::profile, unlocked)
+      .def("inspect", &LanguageModel::inspect, unlocked)
+      .def("statistics", &LanguageModel::statistics, unlocked);
 }
 
 }  // namespace
@@ -164,5 +195,8 @@ NB_MODULE(_core, m) {
   m.def("profile_calls", [](const std::string& device, const nb::callable& body) {
     return aten::Runtime::open(device).profile([&] { body(); });
   });
+  bind_language_model(m);
+  m.def("has_aten_row", [](std::string_view op) { return aten::Function::supports(op, false); });
+  m.def("cache_folder", cache_folder);
   m.def("devices", devices, unlocked);
 }

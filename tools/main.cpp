@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <iostream>
 
@@ -58,6 +60,15 @@ int parse_and_run(int argc, char** argv) {
   inspect.add_flag("--groups", arguments.groups, "Show only the fused groups");
   inspect.add_flag("--kernels", arguments.kernels, "Show only the kernels' source");
   inspect.add_option("--save", arguments.save, "Write each kernel to this folder, as .wgsl, .spv or .ptx");
+
+  app.add_subcommand("generate", "Generate text with a language model");
+  // Tokenizers and the model hub are Python's.
+  if (argc > 1 && std::string_view(argv[1]) == "generate") {
+    std::vector<const char*> words{"python3", "-P", "-m", "treadle"};
+    words.append_range(std::span(argv + 1, argc));
+    execvp(words[0], const_cast<char**>(words.data()));
+    throw std::system_error(errno, std::generic_category(), "generate needs python3");
+  }
 
   CLI11_PARSE(app, argc, argv);
   return 0;

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <treadle/device.hpp>
@@ -101,6 +102,9 @@ struct TREADLE_API Profile {
   /// JSON for chrome://tracing and Perfetto.
   std::string chrome_trace() const;
 };
+
+/// Where compiled kernels and exported models are kept, if anywhere. All of it may be deleted.
+TREADLE_API std::optional<std::filesystem::path> cache_folder();
 
 struct Statistics {
   int plans = 0;                  ///< Compiled for this model.

@@ -16,10 +16,12 @@ from treadle._core import (
     devices,
 )
 from treadle._core import IndexError as IndexError
+from treadle._language.model import Answer, LanguageModel
 from treadle._model import Model, inspect, load
 
 # IndexError is left out, so that a star import does not hide the built-in.
 __all__ = [
+    "Answer",
     "Device",
     "DeviceError",
     "Error",
@@ -27,6 +29,7 @@ __all__ = [
     "Inspection",
     "InternalError",
     "KernelTime",
+    "LanguageModel",
     "Model",
     "OutOfMemoryError",
     "Profile",

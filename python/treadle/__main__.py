@@ -1,4 +1,4 @@
-"""Starts the `treadle` command, which is a native program inside this package."""
+"""Starts the `treadle` command, which is a native program inside this package, but for `generate`."""
 
 import os
 import sys
@@ -6,6 +6,10 @@ from pathlib import Path
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["generate"]:
+        from treadle._language.command import generate
+
+        sys.exit(generate(sys.argv[2:]))
     os.execv(Path(__file__).parent / "bin" / "treadle", ["treadle", *sys.argv[1:]])
 
 

@@ -20,18 +20,6 @@ kernel::Capabilities capabilities_of(const std::string& target) {
 
 }  // namespace
 
-CompileOptions without(const std::vector<std::string>& features, kernel::Capabilities& capabilities) {
-  CompileOptions options;
-  for (const std::string& feature : features) {
-    if (feature == "fusion") {
-      options.fuse = false;
-    } else {
-      capabilities.disable(feature);
-    }
-  }
-  return options;
-}
-
 Inspection inspect(const plan::Plan& plan, const kernel::Capabilities& capabilities) {
   Inspection inspection{{}, {}, plan.listing, {}, {}};
   for (const plan::Port& port : plan.inputs)

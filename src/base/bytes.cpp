@@ -1,6 +1,9 @@
 #include "base/bytes.hpp"
 
 #define XXH_INLINE_ALL
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -21,6 +24,19 @@ Bytes Bytes::allocate(std::size_t size) {
 Bytes Bytes::copy_of(std::span<const std::byte> source) {
   Bytes bytes = allocate(source.size());
   std::ranges::copy(source, bytes.data());
+  return bytes;
+}
+
+Bytes Bytes::map_file(const std::filesystem::path& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const auto size = static_cast<std::size_t>(file < 0 ? 0 : lseek(file, 0, SEEK_END));
+  void* data = file < 0 ? MAP_FAILED : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+  const int error = errno;
+  close(file);
+  check(data != MAP_FAILED, "cannot read '{}': {}", path.string(), std::generic_category().message(error));
+  Bytes bytes;
+  bytes.data_.reset(static_cast<std::byte*>(data), [size](void* start) { munmap(start, size); });
+  bytes.size_ = size;
   return bytes;
 }
 

@@ -16,6 +16,9 @@ class Bytes {
   static Bytes allocate(std::size_t size);
   static Bytes copy_of(std::span<const std::byte> source);
 
+  /// The file, which must not change while any part of it is in use.
+  static Bytes map_file(const std::filesystem::path& path);
+
   /// A part of this range, which keeps the whole alive.
   Bytes slice(std::size_t offset, std::size_t size) const;
 

@@ -195,9 +195,22 @@ class Planner {
 
 }  // namespace
 
+CompileOptions without(const std::vector<std::string>& features, kernel::Capabilities& capabilities) {
+  CompileOptions options;
+  for (const std::string& feature : features) {
+    if (feature == "fusion") {
+      options.fuse = false;
+    } else {
+      capabilities.disable(feature);
+    }
+  }
+  return options;
+}
+
 plan::Plan compile(graph::Graph& graph, const Capabilities& capabilities, const CompileOptions& options) {
   graph::optimize(graph,
-                  [&](Value node) { return options.fuse && schedule::attention_fits(capabilities, node); });
+                  [&](Value node) { return options.fuse && schedule::attention_fits(capabilities, node); },
+                  !options.shares_weights);
   if (options.separate_outputs) graph::separate_outputs(graph);
   if (logging(Log::Ir)) log(Log::Ir, "graph\n{}", to_string(graph));
   for (const graph::Port& output : graph.outputs) check_storable(output.value, capabilities);

@@ -116,30 +116,34 @@ class Printer {
   std::string prologue() {
     std::vector<std::string> parameters;
     line("mov.u32 %shared, memory");
-    const bool overlaps = starts_early(capabilities_);
     for (std::size_t i = 0; i < kernel_.maps.size(); ++i) {
       line(
           ".reg .b64 %map{0}; mov.b64 %map{0}, map{0}; cvta.param.u64 %map{0}, %map{0}; prefetch.tensormap "
           "[%map{0}]",
           i);
     }
-    // The next kernel may start now, and this one waits for the last. Pointers then depend on the clock,
-    // in a way that changes nothing, so that no read-only load moves above the wait.
-    if (overlaps)
-      line(
-          "griddepcontrol.launch_dependents; griddepcontrol.wait; mov.u64 %a0, %clock64; shr.u64 %a0, %a0, "
-          "63");
+    if (starts_early(capabilities_)) line("griddepcontrol.launch_dependents");
     for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
       if (kernel_.buffers[i].access == Access::Shared) continue;
       parameters.push_back(format(".param .u64 buffer{}", i));
       line(".reg .b64 %b{0}; ld.param.u64 %b{0}, [buffer{0}]; cvta.to.global.u64 %b{0}, %b{0}", i);
-      if (overlaps && kernel_.buffers[i].access == Access::Read) line("add.u64 %b{0}, %b{0}, %a0", i);
     }
+    if (!std::ranges::contains(kernel_.instructions, Op::AwaitInputs, &Instruction::op)) await_inputs();
     for (std::size_t i = 0; i < kernel_.parameters.size(); ++i)
       parameters.push_back(format(".param .u32 parameter{}", i));
     for (std::size_t i = 0; i < kernel_.maps.size(); ++i)
       parameters.push_back(format(".param .align 64 .b8 map{}[128]", i));
     return join(parameters);
+  }
+
+  /// Pointers then depend on the clock, in a way that changes nothing, so that no load moves above the wait.
+  void await_inputs() {
+    if (!starts_early(capabilities_)) return;
+    line("griddepcontrol.wait; mov.u64 %a0, %clock64; shr.u64 %a0, %a0, 63");
+    for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
+      const Buffer& buffer = kernel_.buffers[i];
+      if (buffer.access == Access::Read && !buffer.constant) line("add.u64 %b{0}, %b{0}, %a0", i);
+    }
   }
 
   /// A lane of a value, whose registers are declared at their first mention.
@@ -314,6 +318,7 @@ class Printer {
       case Op::Shuffle:
         return line("shfl.sync.bfly.b32 {}, {}, {}, 31, {:#x}", reg(id), arg(0), in.immediate,
                     (int64_t{1} << std::min(kernel_.threads, 32)) - 1);
+      case Op::AwaitInputs: return await_inputs();
       case Op::Barrier: return line("bar.sync 0");
       case Op::Return: return line("ret");
       case Op::If: line("@!{} bra end{}", arg(0), id); break;

@@ -37,11 +37,13 @@ enum class Kind : std::uint8_t {
   Argument,   // One number that each run brings: `index` names its words.
   Scores,     // Stands for query-key product `number` in the logits or factors of an Attention.
   View,       // inputs[0] at `index` where no condition is negative, and `fill` elsewhere.
+  Unpack,     // The codes of `number` bits in the U32 of inputs[0], the lowest first, less `fill`, as F32.
   Map,        // fn(inputs...), which all have this shape.
   Concat,     // Along axes[0].
   Gather,     // inputs[0] at `index`, but on each of `axes` at the value of the matching later input.
   Stored,     // inputs[0], laid out in memory in row-major order. With a `number`, it is never dropped.
-  Assign,     // inputs[0], whose memory is overwritten at `index` with the elements of inputs[1].
+  Assign,     // inputs[0], whose memory is overwritten at `index` with the elements of inputs[1]. Later
+              // inputs give its place on `axes`, as for a Gather.
   Reduce,     // Over `axes`, which stay, with extent 1.
   Contract,   // Each input has its share of the axes by `roles`, then the summed axes.
   Attention,  // See attention.hpp.

@@ -164,6 +164,12 @@ Value assign(Value target, Value value, Coordinates index) {
                  .index = std::move(index)});
 }
 
+Value assign_distinct(Value scatter) {
+  Operation operation = *scatter;
+  operation.kind = Kind::Assign;
+  return finish(std::move(operation));
+}
+
 Value scan(Reduction reduction, Value x, int axis) {
   return finish({.kind = Kind::Scan,
                  .dtype = is_arg(reduction) ? DType::I64 : x->dtype,

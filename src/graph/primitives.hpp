@@ -51,6 +51,8 @@ Value packed(Value x);
 /// `target` is an Input or overwrites one. No two elements of `value` have the same `index`.
 Value assign(Value target, Value value, Coordinates index);
 
+/// A Scatter onto an Input as an Assign, which is faster. No two of its updates may go to one place.
+Value assign_distinct(Value scatter);
 Value reduce(Reduction reduction, Value x, std::vector<int> axes);
 Value scan(Reduction reduction, Value x, int axis);
 Shape reduced_shape(Shape shape, const std::vector<int>& axes);

@@ -18,7 +18,10 @@ std::string attributes(const Node& node) {
       if (node.conditions.empty()) return " at " + shape_text(node.index);
       return format(" at {} if {} >= 0 else {}", shape_text(node.index), shape_text(node.conditions),
                     node.fill);
-    case Kind::Assign: return " at " + shape_text(node.index);
+    case Kind::Unpack: return format(" of {} bits less {}", node.number, node.fill);
+    case Kind::Assign:
+      if (node.axes.empty()) return " at " + shape_text(node.index);
+      [[fallthrough]];
     case Kind::Gather:
     case Kind::Scatter:
       return format(" at {} indexed on {}{}", shape_text(node.index), shape_text(node.axes),
@@ -40,7 +43,7 @@ std::string attributes(const Node& node) {
 std::string operation_name(const Node& node) {
   if (node.kind == Kind::Map) return std::string(name_of(node.fn));
   const std::string_view kind =
-      nth(node.kind, {"input", "constant", "symbols", "iota", "argument", "scores", "view", "map", "concat",
+      nth(node.kind, {"input", "constant", "symbols", "iota", "argument", "scores", "view", "unpack", "map", "concat",
                       "gather", "stored", "assign", "reduce", "contract", "attention", "scan", "scatter"});
   if (node.kind != Kind::Reduce && node.kind != Kind::Scan && !node.combines) return std::string(kind);
   return format("{}_{}", kind,

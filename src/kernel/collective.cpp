@@ -34,6 +34,30 @@ std::pair<Values, Values> Collective::scan(Values state, Values none, int count,
   return {none, state};
 }
 
+void Collective::sum_to_first(Values shares, int count, const std::function<void(const Values&)>& body) {
+  const int near = subgroup_ > 0 ? std::min(count, subgroup_) : count;
+  for (Value& share : shares)
+    share = combine({share}, 1, near, [](const Values& a, const Values& b) { return Values{a[0] + b[0]}; })[0];
+  const Sym thread = b_.thread();
+  const auto slot = [&](int64_t i, int other) { return b_.index((thread / near + other) * std::ssize(shares) + i); };
+  if (near < count) {
+    if (sums_ < 0) sums_ = b_.add_buffer({Access::Shared, 0});
+    Sym& bytes = b_.kernel().buffers[sums_].bytes;
+    bytes = max(bytes, b_.kernel().threads / near * std::ssize(shares) * 4);
+    b_.when(b_.less(thread % near, 1), [&] {
+      for (int i = 0; i < std::ssize(shares); ++i) b_.store(sums_, DType::F32, slot(i, 0), {shares[i]});
+    });
+    b_.barrier();
+  }
+  b_.when(b_.less(thread % count, 1), [&] {
+    for (int other = 1; other < count / near; ++other) {
+      for (int i = 0; i < std::ssize(shares); ++i)
+        shares[i] = shares[i] + b_.load(sums_, DType::F32, 1, slot(i, other))[0];
+    }
+    body(shares);
+  });
+}
+
 Values Collective::through_shared(const Values& state, int stride, int count, const Combine& combine) {
   if (buffer_ < 0) buffer_ = b_.add_buffer({Access::Shared, 0});
   const int64_t threads = b_.kernel().threads;

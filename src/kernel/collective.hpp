@@ -20,12 +20,17 @@ class Collective {
   /// `none`, and that of all.
   std::pair<Values, Values> scan(Values state, Values none, int count, const Combine& combine);
 
+  /// Sums each of `shares`, which are F32, over `count` neighbouring threads. The first of them runs `body`.
+  /// A workgroup does this once.
+  void sum_to_first(Values shares, int count, const std::function<void(const Values&)>& body);
+
  private:
   Values through_shared(const Values& state, int stride, int count, const Combine& combine);
 
   Builder& b_;
   int subgroup_;
   int buffer_ = -1;
+  int sums_ = -1;
 };
 
 }  // namespace treadle::kernel

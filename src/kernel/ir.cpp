@@ -8,7 +8,7 @@ namespace {
 constexpr auto kOpNames = std::to_array<std::string_view>(
     {"constant",     "thread",        "group",        "parameter",     "apply",        "load",
      "extract",      "store",         "atomic_and",   "atomic_or",     "atomic_add",   "atomic_swap",
-     "declare",      "get",           "set",          "shuffle",       "barrier",      "if",
+     "declare",      "get",           "set",          "shuffle", "await_inputs", "barrier",      "if",
      "loop",         "return",        "copy_async",   "commit_copies", "await_copies", "init_signal",
      "expect_bytes", "await_signal",  "tensor_copy",  "fence_shared",  "matrix_load",  "matrix_store",
      "matrix_fma",   "fragment_load", "fragment_fma", "group_fma",     "group_start",  "group_commit",
@@ -52,6 +52,7 @@ bool has_effect(Op op) {
     case Op::AtomicAdd:
     case Op::AtomicSwap:
     case Op::Set:
+    case Op::AwaitInputs:
     case Op::Barrier:
     case Op::If:
     case Op::Loop:

@@ -42,6 +42,7 @@ enum class Op : std::uint8_t {
   Get,         // (variable)
   Set,         // (variable, value)
   Shuffle,     // (value): that of the thread whose number differs in the bits `immediate`.
+  AwaitInputs, // Until earlier launches are done. It opens every path of a kernel that has one.
   Barrier,     // For the workgroup and its shared memory.
   If,          // (condition) body
   Loop,        // (count) body. Its result is the counter.
@@ -99,6 +100,7 @@ struct Buffer {
   int operand = -1;
   int64_t offset = 0;
   bool contended = false;  ///< Several threads may store to one element, and one of their values must stay.
+  bool constant = false;   ///< No launch writes it, so it may be read before AwaitInputs.
   /// Set by `lower_memory`: the size of every access (2 for an F16, else words), and whether it is atomic.
   int element_bytes = 0;
   bool atomic = false;

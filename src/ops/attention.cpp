@@ -20,7 +20,7 @@ Value for_each_head(Value x, Value queries) {
 
 Value causally(Value x, const AttentionOptions& options) {
   const Coordinates at = axes_of(x->shape);
-  return options.causal ? graph::view(x, x->shape, at, {{at[2] - at[3]}, Scalar::lowest(x->dtype)}) : x;
+  return options.causal ? graph::view(x, x->shape, at, {{at[2] + options.earlier_keys - at[3]}, Scalar::lowest(x->dtype)}) : x;
 }
 
 Value bias_for(Value logits, Value mask) {
@@ -42,10 +42,21 @@ Value dropped(Value x, const AttentionOptions& options) {
 
 }  // namespace
 
+Value split_heads(Value x, const Sym& heads) {
+  if (x->rank() == 4) return x;
+  check(x->rank() == 3 && heads != 0, "shape {} cannot be split into {} heads", shape_text(x->shape), heads);
+  return transpose(ops::reshape(x, {x->shape[0], x->shape[1], heads, x->shape[2] / heads}), {0, 2, 1, 3});
+}
+
+Value join_heads(Value x) {
+  return ops::reshape(transpose(x, {0, 2, 1, 3}), {x->shape[0], x->shape[2], x->shape[1] * x->shape[3]});
+}
+
 Value attention_logits(Value queries, Value keys, const AttentionOptions& options) {
   Value logits = widen(matmul(queries, swap_last_axes(for_each_head(keys, queries)))) * options.scale;
   if (options.softcap > 0) logits = tanh(logits / options.softcap) * options.softcap;
-  return causally(options.mask ? logits + bias_for(logits, options.mask) : logits, options);
+  if (options.mask) logits = logits + bias_for(logits, options.mask);
+  return causally(options.seen ? where(options.seen, logits, -INFINITY) : logits, options);
 }
 
 Value attention(Value queries, Value keys, Value values, const AttentionOptions& options) {

@@ -121,6 +121,8 @@ Value put(Value x, const Values& indices, Value updates, std::optional<Reduction
 
 // sorting.cpp
 
+/// Signed integers in the order of `x`, with NaN last and both zeros equal.
+Value ordered_keys(Value x);
 /// Stable, with NaN above all else.
 Value arg_sort(Value x, int64_t axis, bool descending);
 /// Where each value would go, as I32, in the one sorted row or in that at its own leading coordinates.
@@ -183,7 +185,13 @@ struct AttentionOptions {
   bool causal = false;  ///< Query i sees the keys up to i.
   double dropout = 0;   ///< The chance that a weight is dropped, as drawn from `key`.
   Value key{};
+  Sym earlier_keys = 0;  ///< If `causal`, how many more keys each query sees.
+  Value seen{};          ///< A further Bool mask, which leaves each query some key.
 };
+
+/// [batch, length, heads * width] as [batch, heads, length, width], and back. One with four axes is left as it is.
+Value split_heads(Value x, const Sym& heads);
+Value join_heads(Value x);
 /// Each input is [batch, heads, length, width]. Adjacent heads of the queries may share keys and values.
 /// A query from which the mask hides every key gives zeros.
 Value attention(Value queries, Value keys, Value values, const AttentionOptions& options);

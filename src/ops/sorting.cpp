@@ -10,14 +10,6 @@ namespace {
 constexpr int64_t kFirstRuns = 64;
 constexpr int64_t kLaterRuns = 8;
 
-/// Signed integers in the order of `x`, with NaN last and both zeros equal.
-Value keys_of(Value x) {
-  if (!is_float(x->dtype)) return cast(x, x->dtype >= DType::U32 ? DType::I64 : DType::I32);
-  const Value bits = graph::map(Fn::Bitcast, x->dtype == DType::F64 ? DType::I64 : DType::I32, {widen(x)});
-  const Value highest = graph::full(*x->graph, {}, Scalar::highest(bits->dtype));
-  return where(is_nan(x), highest, where(less(bits, 0), -(bits & highest), bits));
-}
-
 /// How many of `length` sorted elements come before the one that is sought, by bisection.
 Value count_before(Value zeros, int64_t length, const std::function<Value(Value position)>& comes_before) {
   Value count = zeros;
@@ -48,11 +40,18 @@ Value merged_places(Value keys) {
 
 }  // namespace
 
+Value ordered_keys(Value x) {
+  if (!is_float(x->dtype)) return cast(x, x->dtype >= DType::U32 ? DType::I64 : DType::I32);
+  const Value bits = graph::map(Fn::Bitcast, x->dtype == DType::F64 ? DType::I64 : DType::I32, {widen(x)});
+  const Value highest = graph::full(*x->graph, {}, Scalar::highest(bits->dtype));
+  return where(is_nan(x), highest, where(less(bits, 0), -(bits & highest), bits));
+}
+
 Value arg_sort(Value x, int64_t axis, bool descending) {
   const int along = normalize_axis(axis, x->rank());
   const int64_t length = fixed(x->shape[along]);
   if (length <= 1 || x->count() == 0) return graph::full(*x->graph, x->shape, Scalar::of_int(DType::I64, 0));
-  const Value last = move_axis(descending ? ~keys_of(x) : keys_of(x), along, x->rank() - 1);
+  const Value last = move_axis(descending ? ~ordered_keys(x) : ordered_keys(x), along, x->rank() - 1);
   const Sym rows = last->count() / length;
   Value keys = ops::reshape(last, {rows, length});
   Value order = graph::positions(*x->graph, DType::I32, keys->shape, axes_of(keys->shape)[1]);
@@ -84,12 +83,12 @@ Value search_sorted(Value sorted, Value values, bool after_equals) {
              std::equal(sorted->shape.begin(), sorted->shape.end() - 1, values->shape.begin())),
         "values of shape {} do not fit sorted rows of shape {}", shape_text(values->shape),
         shape_text(sorted->shape));
-  const Value sought = keys_of(values);
+  const Value sought = ordered_keys(values);
   return count_before(
       graph::full(*values->graph, values->shape, Scalar::of_int(DType::I32, 0)), fixed(sorted->shape.back()),
       [&](Value position) {
         const Value other =
-            keys_of(sorted->rank() == 1 ? take(sorted, position, 0) : gather_elements(sorted, position, -1));
+            ordered_keys(sorted->rank() == 1 ? take(sorted, position, 0) : gather_elements(sorted, position, -1));
         return apply(after_equals ? Fn::Le : Fn::Lt, {other, sought});
       });
 }

@@ -5,7 +5,15 @@
 #include <random>
 #include <sstream>
 
+#include "treadle/treadle.hpp"
 #include "base/log.hpp"
+
+std::optional<std::filesystem::path> treadle::cache_folder() {
+  for (const auto& [variable, below] : {std::pair("TREADLE_CACHE", ""), {"XDG_CACHE_HOME", "treadle"}, {"HOME", ".cache/treadle"}}) {
+    if (const std::filesystem::path base = setting(variable); !base.empty()) return base / below;
+  }
+  return std::nullopt;
+}
 
 namespace treadle::runtime {
 namespace {
@@ -18,14 +26,8 @@ std::string digest_of(std::string_view text) { return digest(std::as_bytes(std::
 
 CacheEntry::CacheEntry(const OpenDevice& device, std::string_view kind, std::string_view key) {
   const drivers::Adapter& adapter = device.adapter;
-  for (const auto& [variable, below] :
-       {std::pair("TREADLE_CACHE", ""), {"XDG_CACHE_HOME", "treadle"}, {"HOME", ".cache/treadle"}}) {
-    if (const fs::path base = setting(variable); !base.empty()) {
-      path_ = base / below / kind /
-              digest_of(format("{} {} {} {}", adapter.info.driver, adapter.info.name, adapter.version, key));
-      break;
-    }
-  }
+  if (const auto folder = cache_folder())
+    path_ = *folder / kind / digest_of(format("{} {} {} {}", adapter.info.driver, adapter.info.name, adapter.version, key));
 }
 
 std::string CacheEntry::read() const {

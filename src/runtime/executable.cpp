@@ -63,15 +63,29 @@ Tensors Executable::run(const std::vector<Tensor>& inputs, const Sizes& sizes) {
   Status status{};
   if (plan_.status) downloads.push_back(transfer(*plan_.status, std::as_writable_bytes(std::span(status))));
   resources_.device().run(uploads(inputs), replay.recording.get(), downloads);
-  if (status == Status{}) return outputs;
+  raise_faults(status);
+  return outputs;
+}
 
+void Executable::check_status() {
+  Status status{};
+  if (plan_.status) resources_.device().run({}, nullptr, std::array{transfer(*plan_.status, std::as_writable_bytes(std::span(status)))});
+  raise_faults(status);
+}
+
+void Executable::raise_faults(const Status& status) {
+  if (status == Status{}) return;
   clear_status();
   raise_fault(status, [&](std::uint32_t step) { return plan_.steps.at(step - 1).fallible_sources; });
 }
 
 Profile Executable::profile(const std::vector<Tensor>& inputs, const Sizes& sizes) {
   run(inputs, sizes);
-  const Replay& replay = replay_for(sizes);
+  return time(replay_for(sizes));
+}
+
+Profile Executable::time(const Replay& replay) {
+  const Sizes& sizes = replay.sizes;
   Profile profile;
   std::vector<std::vector<double>> times(replay.launches.size());
   std::vector<double> replays;
@@ -93,13 +107,35 @@ Profile Executable::profile(const std::vector<Tensor>& inputs, const Sizes& size
   return profile;
 }
 
-std::vector<std::vector<std::vector<drivers::Dispatch>>> Executable::every_variant() {
+Executable::Replay Executable::bind(const Sizes& sizes, const std::vector<Place>& inputs) {
+  for (const Sym& requirement : plan_.requirements) {
+    check<UnsupportedError>(evaluate(requirement, sizes) >= 0, "the model needs {} to be 0 or more, but it is {}", requirement,
+                            evaluate(requirement, sizes));
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    buffers_[plan_.inputs.at(i).buffer] = inputs[i];
+    capacities_[plan_.inputs[i].buffer] = std::numeric_limits<int64_t>::max();
+  }
+  Replay replay = prepared(sizes);
+  replay.buffers = buffers_;
+  for (const plan::Port& input : plan_.inputs) buffers_[input.buffer] = {};
+  return replay;
+}
+
+void Executable::compile_variants() { compile_kernels(all_launches()); }
+
+Executable::Replay Executable::all_launches() const {
   Replay all;
   for (const plan::Step& step : plan_.steps) {
     for (const plan::Variant& variant : step.variants) {
       for (const plan::Launch& launch : variant.launches) all.launches.emplace_back(&step, &launch);
     }
   }
+  return all;
+}
+
+std::vector<std::vector<std::vector<drivers::Dispatch>>> Executable::every_variant() {
+  const Replay all = all_launches();
   grow_buffers(all);
   compile_kernels(all);
   std::vector<std::vector<std::vector<drivers::Dispatch>>> steps;
@@ -118,6 +154,14 @@ Executable::Replay& Executable::replay_for(const Sizes& sizes) {
     replays_.splice(replays_.begin(), replays_, found);
     return replays_.front();
   }
+  Replay replay = prepared(sizes);
+  replay.recording = resources_.device().record(replay.dispatches);
+  ++resources_.statistics.recordings;
+  if (replays_.size() == kMaxReplays) replays_.pop_back();
+  return replays_.emplace_front(std::move(replay));
+}
+
+Executable::Replay Executable::prepared(const Sizes& sizes) {
   Replay replay{sizes};
   for (const plan::Port& output : plan_.outputs)
     replay.output_shapes.push_back(evaluate(output.shape, sizes));
@@ -126,10 +170,7 @@ Executable::Replay& Executable::replay_for(const Sizes& sizes) {
   compile_kernels(replay);
   for (const auto& [step, launch] : replay.launches)
     replay.dispatches.push_back(dispatch_for(*launch, sizes));
-  replay.recording = resources_.device().record(replay.dispatches);
-  ++resources_.statistics.recordings;
-  if (replays_.size() == kMaxReplays) replays_.pop_back();
-  return replays_.emplace_front(std::move(replay));
+  return replay;
 }
 
 void Executable::choose_launches(Replay& replay) {

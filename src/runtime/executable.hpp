@@ -3,6 +3,7 @@
 #include <list>
 #include <set>
 
+#include "runtime/launches.hpp"
 #include "runtime/resources.hpp"
 
 namespace treadle::runtime {
@@ -11,6 +12,16 @@ namespace treadle::runtime {
 /// the latest sets of sizes.
 class Executable {
  public:
+  /// The plan at one set of sizes.
+  struct Replay {
+    Sizes sizes;
+    std::vector<std::vector<int64_t>> output_shapes{};
+    std::vector<std::pair<const plan::Step*, const plan::Launch*>> launches{};
+    std::vector<drivers::Dispatch> dispatches{};
+    std::unique_ptr<drivers::Recording> recording{};
+    std::vector<Place> buffers{};  // Of `bind`, which keeps them alive.
+  };
+
   /// Uploads the constants, and drops the plan's copy of them.
   Executable(plan::Plan plan, Resources& resources);
 
@@ -22,6 +33,14 @@ class Executable {
   Tensors run(const std::vector<Tensor>& inputs, const Sizes& sizes);
   Profile profile(const std::vector<Tensor>& inputs, const Sizes& sizes);
 
+  // For a caller that owns the inputs' memory, and starts the work itself.
+  Replay bind(const Sizes& sizes, const std::vector<Place>& inputs);
+  /// Compiles the kernels for all sizes now.
+  void compile_variants();
+  /// Raises any fault of the work so far, which must be done.
+  void check_status();
+  Profile time(const Replay& replay);
+
   // For the tuner, which takes a plan of fixed sizes apart.
   /// The dispatches of each variant of each step.
   std::vector<std::vector<std::vector<drivers::Dispatch>>> every_variant();
@@ -31,16 +50,10 @@ class Executable {
   std::vector<drivers::Transfer> uploads(const std::vector<Tensor>& inputs) const;
 
  private:
-  /// The plan at one set of sizes.
-  struct Replay {
-    Sizes sizes;
-    std::vector<std::vector<int64_t>> output_shapes{};
-    std::vector<std::pair<const plan::Step*, const plan::Launch*>> launches{};
-    std::vector<drivers::Dispatch> dispatches{};
-    std::unique_ptr<drivers::Recording> recording{};
-  };
-
   Replay& replay_for(const Sizes& sizes);
+  Replay prepared(const Sizes& sizes);
+  Replay all_launches() const;
+  void raise_faults(const Status& status);
   void choose_launches(Replay& replay);
   void compile_kernels(const Replay& replay);
   void grow_buffers(const Replay& replay);

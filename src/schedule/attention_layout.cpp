@@ -94,6 +94,7 @@ std::vector<AttentionLayout> attention_layouts(const kernel::Capabilities& capab
 
 bool attention_fits(const kernel::Capabilities& capabilities, graph::Value node) {
   constexpr int64_t kMostStoredBytes = int64_t{512} << 20;
+  if (has_single_query(node)) return true;
   const std::vector<AttentionLayout> fitting = attention_layouts(capabilities, node);
   if (fitting.empty()) return false;
   // Each gradient computes the scores again. With no matrix hardware, that pays only by the memory it saves.

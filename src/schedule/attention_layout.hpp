@@ -25,7 +25,10 @@ struct AttentionLayout {
 /// The layouts that fit the device. For each number of queries, the best is first.
 std::vector<AttentionLayout> attention_layouts(const kernel::Capabilities& capabilities, graph::Value node);
 
-/// Whether the attention schedule takes this node, and is the better way to compute it.
+/// Whether the schedule for one query a head takes this node.
+bool has_single_query(graph::Value node);
+
+/// Whether an attention schedule takes this node, and is the better way to compute it.
 bool attention_fits(const kernel::Capabilities& capabilities, graph::Value node);
 
 }  // namespace treadle::schedule

@@ -38,9 +38,10 @@ Evaluator::Evaluator(const Group& group, kernel::Builder& b)
     buffers_[group.operands[i]] = b.add_buffer({kernel::Access::Read, group.operands[i]->bytes(), i});
   }
   int operand = group.result_operand();
-  for (const graph::Value result : group.results())
+  for (const graph::Value result : group.results()) {
     results_[result] = b.add_buffer({kernel::Access::Write, result->bytes(), operand++});
-  if (group.result->overwrites()) buffers_[group.result->inputs[0]] = result_buffer();
+    if (result->overwrites()) buffers_[result->inputs[0]] = results_[result];
+  }
 }
 
 Values Evaluator::read(graph::Value node, const Run& run, std::optional<Scalar> fill) {
@@ -68,6 +69,24 @@ void Evaluator::write(const Run& whole, const Shape& shape) {
   step(whole, {whole.lanes, 0, b_.boolean(true)});
 }
 
+graph::Values Evaluator::written_with(graph::Value result) const {
+  return group_.siblings.empty() ? group_.results() : graph::Values{result};
+}
+
+void Evaluator::write(graph::Value result, const Run& run) {
+  for (const graph::Value x : written_with(result)) {
+    const graph::Value body = x == result ? body_of(x) : x;
+    store(x, body != x && x->inverse ? substitute(*x->inverse, run.at) : run.at, read(body, run));
+  }
+}
+
+void Evaluator::rehearse(graph::Value result, const Run& run) {
+  const auto faults = std::exchange(faults_, {});
+  for (const graph::Value x : written_with(result)) read(x == result ? body_of(x) : x, run);
+  for (std::size_t i = 2; result->kind == Kind::Assign && i < result->inputs.size(); ++i) read(result->inputs[i], run);
+  faults_ = faults;
+}
+
 void Evaluator::store(graph::Value result, const Coordinates& at, const Values& values) {
   const Step step = [&](const Run& run, const Part& part) {
     const auto index = vector_index(run.at[0], run.lanes);
@@ -77,9 +96,19 @@ void Evaluator::store(graph::Value result, const Coordinates& at, const Values& 
     return Values();
   };
   const auto lanes = static_cast<int>(values.size());
-  const Sym position =
-      flatten(result->kind == Kind::Assign ? substitute(result->index, at) : at, result->shape);
-  step({{position}, lanes}, {lanes, 0, {}});
+  if (result->kind != Kind::Assign) return void(step({{flatten(at, result->shape)}, lanes}, {lanes, 0, {}}));
+  const Step assign = [&](const Run& run, const Part& part) {
+    Values indices;
+    for (const graph::Value input : std::span(result->inputs).subspan(2)) {
+      const Values each = read(input, run);
+      if (std::ranges::count(each, each[0].id, &Value::id) != run.lanes) return in_halves(run, part, assign);
+      indices.push_back(each[0]);
+    }
+    const auto target = locate(result, run.at, indices, b_.boolean(true));
+    b_.when(target.second, [&] { step({{flatten(target.first, result->shape)}, run.lanes}, part); });
+    return Values();
+  };
+  assign({at, lanes}, {lanes, 0, {}});
 }
 
 Values Evaluator::in_halves(const Run& run, const Part& part, const Step& step) {
@@ -108,6 +137,7 @@ std::optional<Value> Evaluator::holds(const Run& run) {
 }
 
 void Evaluator::fault(Fault kind, Value condition) {
+  if (faults_.empty() || condition.is(0)) return;
   const kernel::Variable& seen = faults_[static_cast<int>(kind)];
   seen.set(seen.get() | condition);
 }
@@ -163,6 +193,8 @@ Values Evaluator::compute(graph::Value node, const Coordinates& at, const Part& 
     const Values& all = found->second;
     return all.size() == 1 ? all : Values(all.begin() + part.first, all.begin() + part.first + part.lanes);
   }
+  if (const auto found = elements_.find(node); found != elements_.end())
+    return std::ranges::any_of(at, varies) ? split(node, at, part) : Values{found->second(at)};
   switch (node->kind) {
     case Kind::Constant: return {constant(Scalar::load(node->dtype, node->data.data()))};
     case Kind::Iota: return varies(at[0]) ? split(node, at, part) : Values{size(node->dtype, at[0])};
@@ -184,6 +216,7 @@ Values Evaluator::compute(graph::Value node, const Coordinates& at, const Part& 
       return guarded(node->inputs[0],
                      {substitute(node->index, at), part.lanes, substitute(node->conditions, at)},
                      node->conditions.empty() ? Scalar::of_int(node->dtype, 0) : node->fill, part);
+    case Kind::Unpack: return unpack(node, at, part);
     case Kind::Map: return map(node, at, part);
     case Kind::Concat: return concat(node, at, part);
     case Kind::Gather: return gather(node, at, part);
@@ -224,6 +257,30 @@ Values Evaluator::map(graph::Value node, const Coordinates& at, const Part& part
                           : value);
   }
   return results;
+}
+
+/// Under the right exponent, a code's bits are the integer part of a float, so no conversion is needed.
+Values Evaluator::unpack(graph::Value node, const Coordinates& at, const Part& part) {
+  constexpr int kMantissa = 23;
+  if (part.lanes > 1 && std::ranges::none_of(at, varies)) return evaluate(node, at, {1, 0, part.active});
+  const int bits = node->number;
+  const int in_word = 32 / bits;
+  const auto index = vector_index(flatten(at, node->shape), part.lanes);
+  if (!index) return split(node, at, part);
+  const Sym first = *index * part.lanes;
+  const int count = std::max(part.lanes / in_word, 1);
+  const graph::Value packed = node->inputs[0];
+  Values values;
+  for (Value word : evaluate(packed, unflatten(first / in_word + lane(count), packed->shape), {count, 0, part.active})) {
+    word = word >> b_.index(first % in_word * bits);
+    for (int low = 0; low < std::min(part.lanes, in_word) * bits; low += bits) {
+      const int shift = low + bits > kMantissa ? 16 : 0;
+      const int exponent = kMantissa - (low - shift);
+      const Value biased = ((word >> shift) & ((1 << bits) - 1) << (low - shift)) | (127 + exponent) << kMantissa;
+      values.push_back(bitcast(biased, DType::F32) - ((1 << exponent) + node->fill.as_float()));
+    }
+  }
+  return values;
 }
 
 Values Evaluator::concat(graph::Value node, const Coordinates& at, const Part& part) {

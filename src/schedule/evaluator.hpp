@@ -30,6 +30,11 @@ class Evaluator {
   /// Gives the value of an anchor, or of Scores: one for each lane of the runs that follow, or one for all.
   void provide(graph::Value node, kernel::Values values) { provided_[node] = std::move(values); }
 
+  /// Gives the value of each element of an anchor, one at a time.
+  void provide(graph::Value node, std::function<kernel::Value(const Coordinates&)> element) {
+    elements_[node] = std::move(element);
+  }
+
   /// The kernel's buffer for `node`, if that is an operand.
   std::optional<int> buffer_of(graph::Value node) const {
     return buffers_.contains(node) ? std::optional(buffers_.at(node)) : std::nullopt;
@@ -39,6 +44,11 @@ class Evaluator {
   void write(const Run& run) { write(run, group_.body->shape); }
   /// The same for those of the body and the extras that have `shape`.
   void write(const Run& run, const Shape& shape);
+  /// The same for one result, and its extras, of a run that exists whole.
+  void write(graph::Value result, const Run& run);
+  /// Makes the reads of that, which a later `write` then reuses, but stores nothing and reports no fault.
+  void rehearse(graph::Value result, const Run& run);
+
   /// Stores a run of one of the group's results, at its own coordinates, or for an Assign at the body's.
   void store(graph::Value result, const Coordinates& at, const kernel::Values& values);
   int result_buffer() const { return results_.at(group_.result); }
@@ -60,6 +70,7 @@ class Evaluator {
   using Step = std::function<kernel::Values(const Run&, const Part&)>;
 
   static kernel::Values in_halves(const Run& run, const Part& part, const Step& step);
+  graph::Values written_with(graph::Value result) const;
   std::optional<kernel::Value> holds(const Run& run);
   void fault(plan::Fault kind, kernel::Value condition);
 
@@ -68,6 +79,7 @@ class Evaluator {
   kernel::Values guarded(graph::Value node, const Run& run, const Scalar& fill, const Part& part);
   kernel::Values load(graph::Value node, const Coordinates& at, const Part& part);
   kernel::Values map(graph::Value node, const Coordinates& at, const Part& part);
+  kernel::Values unpack(graph::Value node, const Coordinates& at, const Part& part);
   kernel::Values concat(graph::Value node, const Coordinates& at, const Part& part);
   kernel::Values gather(graph::Value node, const Coordinates& at, const Part& part);
   kernel::Values split(graph::Value node, const Coordinates& at, const Part& part);
@@ -81,6 +93,7 @@ class Evaluator {
   int status_;
   std::vector<kernel::Variable> faults_;
   std::map<graph::Value, kernel::Values> provided_;
+  std::map<graph::Value, std::function<kernel::Value(const Coordinates&)>> elements_;
   std::map<std::tuple<graph::Value, Coordinates, int, int, kernel::Id>, kernel::Values> known_;
 };
 

@@ -9,6 +9,7 @@
 #include "graph/attention.hpp"
 #include "graph/fold.hpp"
 #include "graph/primitives.hpp"
+#include "schedule/attention_layout.hpp"
 
 namespace treadle::schedule {
 namespace {
@@ -24,7 +25,12 @@ constexpr std::size_t kMaxNodes = 300;
 constexpr std::size_t kMaxExtras = 3;
 
 /// How often a group would compute each element of a node.
-enum class Rate : std::uint8_t { Once, Repeated, InnerLoop };
+/// The last two are in the left side of a matrix-vector product, which every team of threads computes: on the
+/// way to the product itself, or to a sum along its depth.
+enum class Rate : std::uint8_t { Once, Repeated, InnerLoop, Prologue, Statistic };
+
+/// The place along the depth, in the coordinates of those.
+Sym along_depth(const Sym& depth) { return Sym::index(1 << 20, depth); }
 
 struct Use {
   int group;
@@ -80,12 +86,13 @@ class Fuser {
       for (const Value node : std::views::reverse(order_)) place(node);
       fits = true;
       for (Group& group : groups_) {
-        finish(group);
+        settle(group);
         fits = fit_extras(group) && fit_bindings(group) && fits;
       }
       std::ranges::reverse(groups_);
       fits = fits && order_writes();
     }
+    if (fuse_) join_siblings(groups_, capabilities_);
     return std::move(groups_);
   }
 
@@ -99,13 +106,12 @@ class Fuser {
       for (const Use& use : uses) add_read(node, use);
       if (in_memory) return;
       // An anchor's kernel can store through a view that only rearranges.
-      const bool rearranges = node->kind == Kind::View && node->inverse && origins_[node->id].anchor;
-      const Value body = rearranges ? node->inputs[0] : node->kind == Kind::Assign ? node->inputs[1] : node;
+      const Value body = node->kind == Kind::View && !origins_[node->id].anchor ? node : body_of(node);
       const Use own{static_cast<int>(groups_.size()), axes_of(body->shape), true, Rate::Once};
       groups_.push_back({node, body});
       if (body != node) {
         groups_.back().nodes.push_back(node);
-        uses_[body->id].insert(own);
+        for (const Value input : std::span(node->inputs).subspan(node->kind == Kind::View ? 0 : 1)) uses_[input->id].insert(own);
         return;
       }
       uses = {own};
@@ -114,11 +120,12 @@ class Fuser {
       Group& group = groups_[use.group];
       if (group.nodes.empty() || group.nodes.back() != node) {
         group.nodes.push_back(node);
-        if (node->is_anchor()) group.anchors.push_back(node);
+        if (node->is_anchor() && use.rate < Rate::Prologue) group.anchors.push_back(node);
       }
       for (std::size_t i = node->in_place ? 1 : 0; i < node->inputs.size(); ++i) {
         Use passed = use_of_input(*node, i, use);
-        if (is_unwieldy(passed.at)) passed = {use.group, axes_of(node->inputs[i]->shape), false, passed.rate};
+        if (is_unwieldy(passed.at))
+          passed = {use.group, axes_of(node->inputs[i]->shape), false, std::clamp(passed.rate, Rate::Repeated, Rate::InnerLoop)};
         uses_[node->inputs[i]->id].insert(std::move(passed));
       }
     }
@@ -158,8 +165,10 @@ class Fuser {
     const auto reduces = [&](const Use& use) { return groups_[use.group].reduces(); };
     if (node->widens() && node->inputs[0]->kind == Kind::Contract && std::ranges::all_of(uses, reduces))
       return false;
-    if (is_free(node) || origin.has_scores) return true;
+    if (is_free(node) || origin.has_scores || graph::is_quantized(node)) return true;
+    if (node->kind == Kind::Gather && !uses.empty() && is_read_in_place(node, uses)) return true;
     if (!fuse_ || node->kind == Kind::Stored || node->kind == Kind::Scatter) return false;
+    if (std::ranges::any_of(uses, [](const Use& use) { return use.rate >= Rate::Prologue; })) return is_part_of_norm(node, uses);
     if (is_worth_repeating(node, uses)) return true;
     if (uses.begin()->group != uses.rbegin()->group || uses.size() > kMaxUses) return false;
     const Group& group = groups_[uses.begin()->group];
@@ -172,6 +181,29 @@ class Fuser {
     // A statistic of a row, such as its inverse deviation, is computed once for the row.
     return origin.anchor->kind == Kind::Reduce && origin.anchor->inputs[0]->shape == group.domain() &&
            node->shape == origin.anchor->shape;
+  }
+
+  /// Whether a Gather gives whole matrices to products, or lines to attention that reads them once.
+  bool is_read_in_place(Value gather, const std::set<Use>& uses) const {
+    return std::ranges::all_of(uses, [&](const Use& use) {
+      if (use.rate != Rate::InnerLoop || groups_[use.group].anchors.empty()) return false;
+      const Value anchor = groups_[use.group].anchors[0];
+      return anchor->kind == Kind::Attention ? has_single_query(anchor) : graph::picks_matrices(gather);
+    });
+  }
+
+  /// Whether the node belongs to a norm that only matrix-vector products use.
+  bool is_part_of_norm(Value node, const std::set<Use>& uses) const {
+    const Value sum = origins_[node->id].anchor;
+    return (node->kind == Kind::Map || node->kind == Kind::Reduce) && !node->weights && std::ranges::all_of(uses, [&](const Use& use) {
+      if (use.rate < Rate::Prologue) return false;
+      if (use.rate == Rate::Statistic && node->kind == Kind::Map) return true;
+      const Sym depth = depth_of(*groups_[use.group].anchors[0])[0];
+      const bool sums_row = sum && sum->kind == Kind::Reduce && sum->reduction == graph::Reduction::Sum &&
+                            computed_as(sum->dtype) == DType::F32 && sum->axes == std::vector{sum->rank() - 1} &&
+                            sum->inputs[0]->shape.back() == depth;
+      return sums_row && (node != sum || !depends_on(flatten(use.at, node->shape), along_depth(depth)));
+    });
   }
 
   /// In any number of groups: a single number is not worth a launch, nor a dropout mask its memory.
@@ -190,6 +222,11 @@ class Fuser {
   }
 
   static bool can_anchor(Value node, const Group& group, const std::set<Use>& uses) {
+    if (graph::is_matvec(node)) {
+      return std::ranges::all_of(uses, [](const Use& use) { return use.rate == Rate::Once; }) && group.body->rank() > 0 &&
+             (group.anchors.empty() || (group.is_matvec() && depth_of(*group.anchors[0]) == depth_of(*node) &&
+                                        group.anchors.size() < kMaxUses));
+    }
     if (!std::ranges::all_of(uses,
                              [&](const Use& use) { return use.in_domain && use.at == axes_of(node->shape); }))
       return false;
@@ -204,6 +241,11 @@ class Fuser {
     const auto repeated = [&](bool repeats) {
       return repeats ? std::max(use.rate, Rate::Repeated) : use.rate;
     };
+    const auto in_lines = [&](Rate rate) {
+      Use line{use.group, axes_of(source->shape), false, rate};
+      line.at.back() = along_depth(source->shape.back());
+      return line;
+    };
     switch (node.kind) {
       case Kind::View:
         return {use.group, substitute(node.index, use.at), use.in_domain,
@@ -215,8 +257,12 @@ class Fuser {
         for (const int axis : node.axes) table.at[axis] = 0;
         return table;
       }
-      case Kind::Reduce: return {use.group, axes_of(source->shape), true, Rate::Once};
-      case Kind::Contract: return {use.group, axes_of(source->shape), false, Rate::InnerLoop};
+      case Kind::Unpack: return {use.group, axes_of(source->shape), false, use.rate};
+      case Kind::Reduce:
+        return use.rate >= Rate::Prologue ? in_lines(Rate::Statistic) : Use{use.group, axes_of(source->shape), true, Rate::Once};
+      case Kind::Contract:
+        if (input == 0 && graph::is_matvec(Value(&node))) return in_lines(Rate::Prologue);
+        return {use.group, axes_of(source->shape), false, Rate::InnerLoop};
       case Kind::Attention:
         return {use.group, axes_of(source->shape), false,
                 input < graph::AttentionParts::kExpressions ? Rate::Once : Rate::InnerLoop};
@@ -224,17 +270,6 @@ class Fuser {
       case Kind::Scan:
       case Kind::Scatter: return {use.group, axes_of(source->shape), false, use.rate};
       default: return use;
-    }
-  }
-
-  /// Orders a group by its structure alone, so that equal layers of a model give equal groups.
-  static void finish(Group& group) {
-    const std::set<Value> inside(group.nodes.begin(), group.nodes.end());
-    group.nodes.clear();
-    group.anchors.clear();
-    for (const Value node : graph::reachable({group.result}, [&](Value x) { return !inside.contains(x); })) {
-      (inside.contains(node) ? group.nodes : group.operands).push_back(node);
-      if (inside.contains(node) && node->is_anchor()) group.anchors.push_back(node);
     }
   }
 
@@ -263,7 +298,7 @@ class Fuser {
       const Value node = group.result;
       const bool stale = std::ranges::any_of(group.reads, [&](const Group::Read& read) {
         if (!node->overwrites() || read.operand != node->inputs[0]) return overwritten.contains(read.operand);
-        return node->in_place || group.reduces() || read.position != flatten(node->index, node->shape);
+        return !node->axes.empty() || group.reduces() || read.position != flatten(node->index, node->shape);
       });
       if (node->overwrites()) overwritten.insert(node->inputs[0]);
       if (!stale) continue;
@@ -275,34 +310,25 @@ class Fuser {
     return safe;
   }
 
-  int64_t bindings(const std::set<Value>& tensors) const {
-    int64_t count = 0;
-    for (const Value x : tensors) {
-      count +=
-          x->bytes().is_constant() ? ceil_div(x->bytes().constant(), capabilities_.max_binding_bytes) : 1;
-    }
-    return count;
-  }
-
   /// If the group needs too many bindings, marks the largest part of it that fits to be stored.
   bool fit_bindings(const Group& group) {
     const Values results = group.results();
-    const int64_t room = capabilities_.max_bindings - bindings({results.begin(), results.end()}) -
+    const int64_t room = capabilities_.max_bindings - bindings_for({results.begin(), results.end()}, capabilities_) -
                          (group.can_fault() ? 1 : 0) - (group.reduces() ? 1 : 0);
     std::map<Value, std::set<Value>> reads;
     for (const Value operand : group.operands) reads[operand] = {operand};
     Value cut;
     for (const Value node : group.nodes) {
       for (const Value input : node->inputs) reads[node].insert(reads[input].begin(), reads[input].end());
-      if (node == group.result || is_free(node) || origins_[node->id].has_scores || reads[node].size() < 2)
+      if (node == group.result || is_free(node) || origins_[node->id].has_scores || graph::is_quantized(node) || reads[node].size() < 2)
         continue;
       const auto merit = [&](Value x) {
-        const int64_t count = bindings(reads[x]);
+        const int64_t count = bindings_for(reads[x], capabilities_);
         return count <= room ? count : -count;
       };
       if (!cut || merit(node) >= merit(cut)) cut = node;
     }
-    if (bindings(reads[group.result]) <= room) return true;
+    if (bindings_for(reads[group.result], capabilities_) <= room) return true;
     if (!group.extras.empty()) cut = group.extras[0];
     check<UnsupportedError>(static_cast<bool>(cut), "{} needs more than the device's {} bindings of {} bytes",
                             group.result->source, capabilities_.max_bindings,
@@ -323,31 +349,8 @@ class Fuser {
 
 }  // namespace
 
-bool is_fallible(Value node) {
-  const bool divides = (node->is_map(Fn::Div) || node->is_map(Fn::Rem)) && !is_float(node->dtype);
-  const auto divisor = divides ? graph::uniform_value(node->inputs[1]) : std::nullopt;
-  return (divides && (!divisor || divisor->is(0))) || node->kind == Kind::Gather ||
-         node->kind == Kind::Scatter;
-}
-
 std::vector<Group> fuse(const graph::Graph& graph, const kernel::Capabilities& capabilities, bool fuse) {
   return Fuser(graph, capabilities, fuse).run();
-}
-
-std::string to_string(const Group& group) {
-  std::map<Value, std::string> names;
-  std::string text;
-  for (const Value operand : group.operands) {
-    const std::string name = format("in{}", names.size());
-    text += format("{}: {}{}\n", name, operand->dtype, shape_text(operand->shape));
-    names[operand] = name;
-  }
-  for (const Value node : group.nodes) {
-    names.emplace(node, format("%{}", names.size() - group.operands.size()));
-    text += describe(node, [&](Value x) { return names.at(x); }) + "\n";
-  }
-  for (const Value extra : group.extras) text += format("also stored: {}\n", names.at(extra));
-  return text;
 }
 
 }  // namespace treadle::schedule

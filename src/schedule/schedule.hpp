@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernel/ir.hpp"
+#include "schedule/attention_layout.hpp"
 #include "schedule/fusion.hpp"
 
 namespace treadle::schedule {
@@ -32,6 +33,8 @@ Choices scan(const Group& group, const kernel::Capabilities& capabilities);
 std::optional<Choices> windows(const Group& group, const kernel::Capabilities& capabilities);
 Choices reduction(const Group& group, const kernel::Capabilities& capabilities);
 Choices product(const Group& group, const kernel::Capabilities& capabilities);
+Choices matvec(const Group& group, const kernel::Capabilities& capabilities);
+Choices single_query(const Group& group, const kernel::Capabilities& capabilities);
 Choices attention(const Group& group, const kernel::Capabilities& capabilities);
 
 inline Choices schedule(const Group& group, const kernel::Capabilities& capabilities) {
@@ -40,8 +43,8 @@ inline Choices schedule(const Group& group, const kernel::Capabilities& capabili
     case graph::Kind::Reduce:
       if (auto sliding = windows(group, capabilities)) return std::move(*sliding);
       return reduction(group, capabilities);
-    case graph::Kind::Contract: return product(group, capabilities);
-    case graph::Kind::Attention: return attention(group, capabilities);
+    case graph::Kind::Contract: return (group.is_matvec() ? matvec : product)(group, capabilities);
+    case graph::Kind::Attention: return (has_single_query(group.anchors[0]) ? single_query : attention)(group, capabilities);
     case graph::Kind::Scan: return scan(group, capabilities);
     default: return scatter(group, capabilities);
   }

@@ -10,7 +10,11 @@ using graph::Kind;
 Sym flops(const Group& group) {
   if (group.anchors.empty()) return 0;
   const graph::Value node = group.anchors[0];
-  if (node->kind == Kind::Contract) return node->count() * product(depth_of(*node)) * 2;
+  if (node->kind == Kind::Contract) {
+    Sym count = 0;
+    for (const graph::Value x : group.anchors) count = count + x->count();
+    return count * product(depth_of(*node)) * 2;
+  }
   if (node->kind != Kind::Attention) return 0;
   const graph::AttentionParts parts = graph::parts_of(node);
   Sym widths = parts.values ? node->shape.back() : 0;

@@ -9,7 +9,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from treadle._pytorch import decompositions, segments
+from treadle._pytorch import graphs, segments
 
 _Backend = Callable[[torch.fx.GraphModule, Sequence[Any]], Callable[..., Any]]
 
@@ -17,7 +17,7 @@ _Backend = Callable[[torch.fx.GraphModule, Sequence[Any]], Callable[..., Any]]
 def _partition(joint: torch.fx.GraphModule, inputs: Any, **options: Any) -> Any:
     # Treadle's attention gradient reads no log-sum-exp, so none should be computed and saved for it.
     for node in joint.graph.nodes:
-        names = [argument.name for argument in segments.schema_arguments(node)]
+        names = [argument.name for argument in graphs.schema_arguments(node)]
         if "logsumexp" in names and "query" in names:
             node.update_arg(names.index("logsumexp"), node.args[names.index("query")])
     joint.graph.eliminate_dead_code()
@@ -67,7 +67,7 @@ def compile_for(driver: str) -> _Backend:
             fw_compiler=functools.partial(lower, True),
             bw_compiler=functools.partial(lower, False),
             partition_fn=_partition,
-            decompositions=decompositions.for_graphs(),
+            decompositions=graphs.without_rows(torch._decomp.core_aten_decompositions()),
             keep_inference_input_mutations=True,
         )(module, inputs)
         return direct[0] if direct else compiled

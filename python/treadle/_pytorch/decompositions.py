@@ -100,12 +100,3 @@ def register() -> None:
         # A composite of other ops needs nothing, unless it is only a wrapper of its own `out` form.
         if any(_has_kernel(form, "CPU", "CUDA") for form in _overloads(name) if _inputs(form) == _inputs(op)):
             _implement(op, decomposition_table[op])
-
-
-def for_graphs() -> dict[Any, _Function]:
-    """What torch.compile should break up, so that it fuses."""
-    return {
-        op: function
-        for op, function in torch._decomp.core_aten_decompositions().items()
-        if not adapter.supports(op.overloadpacket.__name__, False)
-    }

@@ -2,7 +2,6 @@
 between devices, ops that only eager mode has, and the views that the graph returns."""
 
 import itertools
-import json
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -12,67 +11,28 @@ from torch._ops import OpOverload
 from torch.fx import Node
 
 from treadle._pytorch.adapter import adapter
+from treadle._pytorch.graphs import DTYPES, describe, row_of, schema_arguments, tensors_of
 
 aten = torch.ops.aten
-# c10's numbers.
-_DTYPES = {
-    **dict(
-        zip(
-            (
-                torch.uint8,
-                torch.int8,
-                torch.int16,
-                torch.int32,
-                torch.int64,
-                torch.half,
-                torch.float,
-                torch.double,
-            ),
-            range(8),
-            strict=True,
-        )
-    ),
-    **{torch.bool: 11, torch.bfloat16: 15, torch.uint16: 27, torch.uint32: 28},
-}
-
-
-def schema_arguments(node: Node) -> list[torch.Argument]:
-    return list(node.target._schema.arguments) if isinstance(node.target, OpOverload) else []
-
-
-def _tensors(node: Node) -> list[torch.Tensor]:
-    value = node.meta.get("val")
-    return [
-        x for x in (value if isinstance(value, (list, tuple)) else [value]) if isinstance(x, torch.Tensor)
-    ]
-
-
 def _is_size(node: Node) -> bool:
     return isinstance(node.meta.get("val"), (int, torch.SymInt))
 
 
-def _row(node: Node) -> str:
-    if isinstance(node.target, OpOverload):
-        op = node.target
-        return str(op.overloadpacket.__name__ if op.namespace == "aten" else op.name())
-    return "size." + getattr(node.target, "__name__", "")
-
-
 def _device(node: Node) -> torch.device | None:
     """That of all its tensors, if the table can run the node there."""
-    results = _tensors(node)
+    results = tensors_of(node)
     if not isinstance(node.target, OpOverload) or not results:
         return None
-    if not adapter.supports(_row(node), False) and node.target != aten.copy_.default:
+    if not adapter.supports(row_of(node), False) and node.target != aten.copy_.default:
         return None
-    inputs = [x for source in node.all_input_nodes for x in _tensors(source)]
+    inputs = [x for source in node.all_input_nodes for x in tensors_of(source)]
     device = results[0].device
     masks = (
-        "index" in _row(node) and any(x.dtype == torch.bool for x in inputs[1:]) and _row(node) != "index_put"
+        "index" in row_of(node) and any(x.dtype == torch.bool for x in inputs[1:]) and row_of(node) != "index_put"
     )
     reinterprets = node.target == aten.view.dtype and inputs[0].itemsize != results[0].itemsize
     foreign = any(x.device != device and (x.dim() > 0 or not x.is_cpu) for x in inputs)
-    known = all(x.dtype in _DTYPES for x in (*inputs, results[0]))
+    known = all(x.dtype in DTYPES for x in (*inputs, results[0]))
     return device if known and not (masks or reinterprets or foreign) else None
 
 
@@ -84,48 +44,6 @@ def _is_view(node: Node) -> bool:
     )
 
 
-def _order(tensor: torch.Tensor) -> list[int]:
-    strides = [x.node.hint or 0 if isinstance(x, torch.SymInt) else x for x in tensor.stride()]
-    moving = iter(sorted((axis for axis, x in enumerate(strides) if x), key=lambda axis: -strides[axis]))
-    return [next(moving) if stride else axis for axis, stride in enumerate(strides)]
-
-
-def _encode(value: Any, references: dict[Node, dict[str, Any]]) -> Any:
-    if isinstance(value, Node):
-        return references[value]
-    if isinstance(value, (list, tuple)):
-        return [_encode(x, references) for x in value]
-    if isinstance(value, float):
-        return {"real": value.hex()}
-    return value if isinstance(value, (int, str)) else _DTYPES.get(value)
-
-
-def _describe(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]) -> str:
-    """The JSON that `treadle::aten::Function` takes."""
-    references: dict[Node, dict[str, Any]] = {node: {"value": i} for i, node in enumerate(inputs)}
-    steps: list[dict[str, Any]] = []
-    for node in nodes:
-        if node.target is operator.getitem:
-            references[node] = {**references[node.all_input_nodes[0]], "item": node.args[1]}
-            continue
-        declared = schema_arguments(node)
-        names = [argument.name for argument in declared] or ["a", "b"]
-        given = (
-            {argument.name: argument.default_value for argument in declared}
-            | dict(zip(names, node.args, strict=False))
-            | dict(node.kwargs)
-        )
-        # The default dtype may since have changed.
-        if "dtype" in given:
-            given["dtype"] = _tensors(node)[0].dtype
-        references[node] = {"value": len(inputs) + len(steps)}
-        arguments = {name: _encode(value, references) for name, value in given.items()}
-        steps.append({"op": _row(node), "source": f"{node.target} '{node.name}'", "arguments": arguments})
-    return json.dumps(
-        {"nodes": steps, "outputs": [{**references[x], "order": _order(x.meta["val"])} for x in outputs]}
-    )
-
-
 def _sizes_behind(nodes: Sequence[Node]) -> list[Node]:
     """The arithmetic on sizes that the nodes use. C++ repeats it, so that the plan sees how sizes relate."""
     found: dict[Node, None] = {}
@@ -133,7 +51,7 @@ def _sizes_behind(nodes: Sequence[Node]) -> list[Node]:
     def visit(node: Node) -> None:
         for source in node.all_input_nodes:
             arithmetic = (
-                source.op == "call_function" and _is_size(source) and adapter.supports(_row(source), False)
+                source.op == "call_function" and _is_size(source) and adapter.supports(row_of(source), False)
             )
             if arithmetic and source not in found:
                 if not schema_arguments(source):
@@ -159,7 +77,7 @@ def _replace(
     outputs = [node for node in nodes if not inside.issuperset(node.users)]
     written = {node.args[0] for node in writes}
     uses = [(node in written, node in weights) for node in inputs]
-    compiled = adapter.Compiled(_describe(inputs, members, outputs), uses, str(device), driver)
+    compiled = adapter.Compiled(describe(inputs, members, outputs), uses, str(device), driver)
 
     def treadle_graph(*given: Any) -> Any:
         return compiled(*given)
@@ -178,19 +96,19 @@ def _replace(
 
 def _check_outside(node: Node) -> None:
     """Only on Treadle's own device does an op that PyTorch runs still run on Treadle."""
-    tensors = [x for source in (node, *node.all_input_nodes) for x in _tensors(source)]
+    tensors = [x for source in (node, *node.all_input_nodes) for x in tensors_of(source)]
     harmless = (
         not isinstance(node.target, OpOverload)
         or node.target.namespace != "aten"
         or _is_view(node)
         or all(x.dim() == 0 for x in tensors)
-        or not _tensors(node)
+        or not tensors_of(node)
         or any(x.device.type == torch._C._get_privateuse1_backend_name() for x in tensors)
-        or (_row(node) in ("_to_copy", "copy", "copy_") and len({x.device for x in tensors}) > 1)
+        or (row_of(node) in ("_to_copy", "copy", "copy_") and len({x.device for x in tensors}) > 1)
     )
     if harmless:
         return
-    name = "aten::" + _row(node)
+    name = "aten::" + row_of(node)
     if not adapter.may_use_cpu():
         raise NotImplementedError(
             f"{name} is not supported in a graph of {tensors[0].device.type} tensors. "
@@ -231,7 +149,7 @@ def _hoist_sizes(graph: torch.fx.Graph) -> None:
     first = next(node for node in graph.nodes if node not in early)
     for node in list(graph.nodes):
         constant = node.op == "get_attr" or (
-            node.op == "call_function" and not _tensors(node) and "val" in node.meta and node.users
+            node.op == "call_function" and not tensors_of(node) and "val" in node.meta and node.users
         )
         if constant and early.issuperset(node.all_input_nodes):
             early.add(node)

@@ -88,10 +88,12 @@ struct CudaWork final : Work, Event {
   bool done() override {
     const CUresult state = api().cuEventQuery(handle);
     if (state != CUDA_ERROR_NOT_READY) verify(state, "running");
+    if (state == CUDA_SUCCESS && !host.empty()) std::memcpy(host.data(), staging->data(), host.size());
     return state == CUDA_SUCCESS;
   }
 
   std::shared_ptr<Pinned> staging;
+  std::span<std::byte> host;
 };
 
 /// The device's primary context, which other CUDA libraries in the process share.
@@ -285,12 +287,19 @@ class CudaDevice final : public Device {
     const Current current(context_);
     launch(batch, stream_.handle);
     auto work = std::make_unique<CudaWork>(context_, CU_EVENT_DISABLE_TIMING);
-    if (const Transfer* upload = batch.upload) {
+    if (batch.upload != nullptr || batch.download != nullptr) {
       const auto spare = std::ranges::find(stagings_, 1, &std::shared_ptr<Pinned>::use_count);
       work->staging =
           spare != stagings_.end()
               ? *spare
               : stagings_.emplace_back(std::make_shared<Pinned>(context_, Batch::kMostUploadBytes));
+    }
+    if (const Transfer* download = batch.download) {
+      work->host = download->host;
+      verify(api().cuMemcpyDtoHAsync(work->staging->data(), address(download->buffer, download->offset), download->host.size(), stream_.handle),
+             "downloading");
+    }
+    if (const Transfer* upload = batch.upload) {
       std::ranges::copy(upload->host, work->staging->data());
       verify(api().cuMemcpyHtoDAsync(address(upload->buffer, upload->offset), work->staging->data(),
                                      upload->host.size(), stream_.handle),

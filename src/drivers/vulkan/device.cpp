@@ -60,7 +60,7 @@ struct Commands final : Recording {
         buffer(std::move(device.allocateCommandBuffers({.commandPool = *pool, .commandBufferCount = 1})[0])) {
   }
 
-  void barrier(Stage from, Stage to, vk::AccessFlags then) const {
+  void barrier(Stage from, vk::PipelineStageFlags to, vk::AccessFlags then) const {
     const vk::MemoryBarrier memory{
         .srcAccessMask = from == Stage::eComputeShader ? Access::eShaderWrite : Access::eMemoryWrite,
         .dstAccessMask = then};
@@ -87,15 +87,19 @@ struct Submission {
   Commands commands;
   vk::raii::Fence fence;
   std::unique_ptr<VulkanBuffer> staging{};
+  std::unique_ptr<VulkanBuffer> readback{};
 };
 
 /// A submission is free when no work refers to it.
 struct VulkanWork final : Work {
   bool done() override {
-    return translating_errors([&] { return submission->fence.getStatus() == vk::Result::eSuccess; });
+    if (translating_errors([&] { return submission->fence.getStatus(); }) != vk::Result::eSuccess) return false;
+    if (!host.empty()) std::copy_n(submission->readback->mapped, host.size(), host.data());
+    return true;
   }
 
   std::shared_ptr<Submission> submission;
+  std::span<std::byte> host;
 };
 
 vk::raii::Device create_device(const Hardware& hardware) {
@@ -308,7 +312,7 @@ class VulkanDevice final : public Device {
       at += staged(transfer);
     }
     if (upload) commands.full_barrier();
-    if (!upload) commands.barrier(Stage::eTransfer, Stage::eHost, Access::eHostRead);
+    if (!upload) commands.barrier(Stage::eTransfer, Stage::eHost | Stage::eComputeShader, Access::eHostRead);
     commands.buffer.end();
   }
 
@@ -345,21 +349,26 @@ class VulkanDevice final : public Device {
     return translating_errors([&] {
       auto work = std::make_unique<VulkanWork>();
       work->submission = free_submission();
-      auto& [own, fence, staging] = *work->submission;
+      auto& [own, fence, staging, readback] = *work->submission;
       if (batch.upload != nullptr) {
         const Transfers uploads(batch.upload, 1);
         reserve(staging, uploads, VMA_ALLOCATION_CREATE_HOST_ACCESS_SEQUENTIAL_WRITE_BIT);
         copy_to_staging(uploads, staging->mapped);
         stage(own, staging.get(), uploads, true);
+      } else if (batch.download != nullptr) {
+        const Transfers downloads(batch.download, 1);
+        reserve(readback, downloads, VMA_ALLOCATION_CREATE_HOST_ACCESS_RANDOM_BIT);
+        stage(own, readback.get(), downloads, false);
+        work->host = batch.download->host;
       } else if (batch.recording == nullptr) {
         own.pool.reset();
         own.descriptors.reset();
         own.buffer.begin({.flags = vk::CommandBufferUsageFlagBits::eOneTimeSubmit});
         encode(own, batch.dispatches, nullptr);
       }
-      const Commands& commands = batch.recording != nullptr ? *static_cast<Commands*>(batch.recording) : own;
+      const std::array buffers{*(batch.recording != nullptr ? *static_cast<Commands*>(batch.recording) : own).buffer, *own.buffer};
       device_.resetFences(*fence);
-      queue_.submit(vk::SubmitInfo{.commandBufferCount = 1, .pCommandBuffers = &*commands.buffer}, *fence);
+      queue_.submit(vk::SubmitInfo{.commandBufferCount = batch.download != nullptr ? 2U : 1U, .pCommandBuffers = buffers.data()}, *fence);
       return work;
     });
   }

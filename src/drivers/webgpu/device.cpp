@@ -56,6 +56,34 @@ struct WebWork final : Work {
   Flag finished = std::make_shared<std::atomic<bool>>(false);
 };
 
+/// Work that ends with a copy to `readback`.
+struct WebDownload final : Work {
+  using State = std::shared_ptr<std::atomic<WGPUMapAsyncStatus>>;
+
+  WebDownload(WGPUInstance of, std::unique_ptr<WebBuffer> from, std::span<std::byte> to) : instance(of), readback(std::move(from)), host(to) {
+    const auto receive = [](WGPUMapAsyncStatus status, WGPUStringView, void* state, void*) {
+      **std::unique_ptr<State>(static_cast<State*>(state)) = status;
+    };
+    api().BufferMapAsync(readback->handle.get(), WGPUMapMode_Read, 0, readback->size,
+                         {nullptr, WGPUCallbackMode_AllowProcessEvents, receive, new State(status), nullptr});
+  }
+
+  bool done() override {
+    if (*status == kWaiting) api().InstanceProcessEvents(instance);
+    if (*status == kWaiting) return false;
+    check<DeviceError>(*status == WGPUMapAsyncStatus_Success, "webgpu: cannot read results");
+    const void* mapped = api().BufferGetConstMappedRange(readback->handle.get(), 0, readback->size);
+    std::copy_n(static_cast<const std::byte*>(mapped), host.size(), host.data());
+    return true;
+  }
+
+  static constexpr WGPUMapAsyncStatus kWaiting = WGPUMapAsyncStatus_Force32;
+  WGPUInstance instance;
+  std::unique_ptr<WebBuffer> readback;
+  std::span<std::byte> host;
+  State status = std::make_shared<std::atomic<WGPUMapAsyncStatus>>(kWaiting);
+};
+
 class WebDevice final : public Device {
  public:
   explicit WebDevice(std::shared_ptr<const Hardware> hardware) : hardware_(std::move(hardware)) {
@@ -253,9 +281,18 @@ class WebDevice final : public Device {
     prepare(recording);
     const auto commands = std::move(recording->ready);
     raise_error();
-    const std::array buffers{commands.get()};
-    api().QueueSubmit(queue_.get(), buffers.size(), buffers.data());
-    auto work = std::make_unique<WebWork>(hardware_->instance.get(), queue_.get());
+    std::unique_ptr<Work> work;
+    if (const Transfer* download = batch.download) {
+      auto readback = create_buffer(round_up(std::ssize(download->host), 4), WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
+      const auto copy = encode([&](WGPUCommandEncoder encoder) {
+        api().CommandEncoderCopyBufferToBuffer(encoder, handle_of(download->buffer), download->offset, readback->handle.get(), 0, readback->size);
+      });
+      api().QueueSubmit(queue_.get(), 2, std::array{commands.get(), copy.get()}.data());
+      work = std::make_unique<WebDownload>(hardware_->instance.get(), std::move(readback), download->host);
+    } else {
+      api().QueueSubmit(queue_.get(), 1, std::array{commands.get()}.data());
+      work = std::make_unique<WebWork>(hardware_->instance.get(), queue_.get());
+    }
     if (!fresh) prepare(recording);
     return work;
   }

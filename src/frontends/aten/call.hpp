@@ -20,8 +20,8 @@ class Call {
  public:
   using Arguments = std::vector<std::pair<std::string, Argument>>;
 
-  Call(Imported& imported, const std::vector<Number>& numbers, Arguments arguments)
-      : graph(imported.graph), imported_(imported), numbers_(numbers), arguments_(std::move(arguments)) {}
+  Call(graph::Graph& graph, Imported& imported, const std::vector<Number>& numbers, Arguments arguments)
+      : graph(graph), imported_(imported), numbers_(numbers), arguments_(std::move(arguments)) {}
 
   graph::Graph& graph;
   /// The layout of results of its rank. Others are contiguous.

@@ -30,7 +30,8 @@ const Row* find_row(std::string_view op, bool eager = false) {
 
 /// An op with no row of its own and a trailing underscore writes the result of the plain op to its first
 /// argument.
-Argument build(const std::string& op, Call& call) {
+Argument call_row(const std::string& op, Call& call, const Table& more) {
+  if (const auto found = more.find(op); found != more.end()) return found->second(call);
   if (const Row* row = find_row(op)) return (*row)(call);
   const Row* plain = find_row(std::string_view(op).substr(0, op.size() - 1));
   check<UnsupportedError>(op.ends_with('_') && plain != nullptr, "this op is not supported");
@@ -85,6 +86,30 @@ bool Importer::supports(std::string_view op, bool eager) { return find_row(op, e
 
 bool Importer::is_graph() const { return definition_->graph.contains("outputs"); }
 
+Order Importer::add_nodes(graph::Graph& graph, Imported& imported, const std::vector<Number>& numbers, const Table& more,
+                          std::vector<Argument>& values) const {
+  Order order;
+  for (const Json& node : definition_->graph["nodes"]) {
+    Call::Arguments arguments;
+    for (const auto& [name, json] : node["arguments"].items()) arguments.emplace_back(name, decode(json, values));
+    Call call(graph, imported, numbers, std::move(arguments));
+    graph.source = node["source"].get<std::string>();
+    values.push_back(with_context([&] { return graph.source; }, [&] { return call_row(node["op"].get<std::string>(), call, more); }));
+    order = call.order;
+  }
+  return order;
+}
+
+Values Importer::build(graph::Graph& graph, const Values& inputs, const Table& more) const {
+  Imported of_a_call;
+  std::vector<Argument> values(inputs.begin(), inputs.end());
+  add_nodes(graph, of_a_call, {}, more, values);
+  check<UnsupportedError>(of_a_call.random_draws == 0, "the model draws random numbers");
+  Values outputs;
+  for (const Json& output : definition_->graph["outputs"]) outputs.push_back(decode(output, values).tensor);
+  return outputs;
+}
+
 std::unique_ptr<Imported> Importer::import(const Inputs& inputs, const std::vector<Sym>& pattern) const {
   auto imported = std::make_unique<Imported>();
   graph::Graph& graph = imported->graph;
@@ -93,17 +118,10 @@ std::unique_ptr<Imported> Importer::import(const Inputs& inputs, const std::vect
   graph.source = is_graph() ? "an input" : nodes[0]["source"].get<std::string>();
   std::vector<Argument> values =
       with_context(source, [&] { return read_inputs(*imported, inputs.tokens, pattern); });
-  for (const Json& node : nodes) {
-    Call::Arguments arguments;
-    for (const auto& [name, json] : node["arguments"].items())
-      arguments.emplace_back(name, decode(json, values));
-    Call call(*imported, inputs.numbers, std::move(arguments));
-    graph.source = node["source"].get<std::string>();
-    const Argument& result =
-        values.emplace_back(with_context(source, [&] { return build(node["op"].get<std::string>(), call); }));
-    if (is_graph()) continue;
+  const Order order = add_nodes(graph, *imported, inputs.numbers, {}, values);
+  if (const Argument& result = values.back(); !is_graph()) {
     for (const Argument& item : result.tag == Tag::List ? std::span(result.items) : std::span(&result, 1))
-      add_result(*imported, item.tensor, call.order);
+      add_result(*imported, item.tensor, order);
   }
   for (const Json& output : definition_->graph.value("outputs", Json::array()))
     add_result(*imported, decode(output, values).tensor, output["order"].get<Order>());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "frontends/aten/argument.hpp"
+#include "frontends/aten/call.hpp"
 
 namespace treadle::aten {
 
@@ -18,7 +18,14 @@ class Importer {
   /// `pattern` is as for `read_inputs`.
   std::unique_ptr<Imported> import(const Inputs& inputs, const std::vector<Sym>& pattern) const;
 
+  /// Adds the nodes to another graph, and gives the outputs. `more` has rows for ops that are not ATen's.
+  Values build(graph::Graph& graph, const Values& inputs, const Table& more) const;
+
  private:
+  /// Appends each node's result to `values`. Gives the layout that the last node asks for.
+  Order add_nodes(graph::Graph& graph, Imported& imported, const std::vector<Number>& numbers, const Table& more,
+                  std::vector<Argument>& values) const;
+
   struct Definition;
   std::shared_ptr<const Definition> definition_;
 };

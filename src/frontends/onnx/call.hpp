@@ -69,5 +69,6 @@ using Table = std::map<std::string_view, std::function<Outputs(const Call&)>>;
 Table elementwise_table();
 Table tensor_table();
 Table network_table();
+Table language_table();
 
 }  // namespace treadle::onnx

@@ -13,6 +13,7 @@ const Table& table() {
     Table merged = elementwise_table();
     merged.merge(tensor_table());
     merged.merge(network_table());
+    merged.merge(language_table());
     return merged;
   }();
   return all;
@@ -149,23 +150,35 @@ std::unique_ptr<graph::Graph> Importer::import(const Sizes& fixed) {
 
 std::unique_ptr<graph::Graph> Importer::build(const std::map<std::string, Sym>& known) {
   auto graph = std::make_unique<graph::Graph>();
-  Scope scope(*file_, *graph);
+  Values inputs;
   for (const DeclaredInput& input : inputs_) {
     Shape shape;
     for (const Sym& extent : input.shape) shape.push_back(with_known(extent, known));
     graph->source = format("input '{}'", input.name);
-    scope.define(input.name, graph::input(*graph, input.name, input.dtype, shape));
+    inputs.push_back(graph::input(*graph, input.name, input.dtype, shape));
   }
+  build(*graph, inputs);
+  return graph;
+}
+
+bool Importer::uses(std::string_view op) const {
+  return std::ranges::contains(repeated(onnx_GraphProto_node, file_->graph()), op, op_name);
+}
+
+void Importer::build(graph::Graph& graph, const Values& inputs) {
+  Scope scope(*file_, graph);
+  for (std::size_t i = 0; i < inputs.size(); ++i) scope.define(inputs_[i].name, inputs[i]);
   for (const auto* node : repeated(onnx_GraphProto_node, file_->graph())) {
-    graph->source = label(node);
-    with_context([&] { return graph->source; }, [&] { scope.add(node); });
+    graph.source = label(node);
+    with_context([&] { return graph.source; }, [&] { scope.add(node); });
   }
   for (const auto* info : repeated(onnx_GraphProto_output, file_->graph())) {
     const std::string_view name = text(onnx_ValueInfoProto_name(info));
-    graph->source = format("output '{}'", name);
-    graph->outputs.push_back({std::string(name), scope.find(name)});
+    graph.source = format("output '{}'", name);
+    const Value value = scope.find(name);
+    check<UnsupportedError>(!is_short(value->dtype), "{}: the element type {} is not supported", graph.source, value->dtype);
+    graph.outputs.push_back({std::string(name), value});
   }
-  return graph;
 }
 
 }  // namespace treadle::onnx

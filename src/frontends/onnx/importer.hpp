@@ -26,6 +26,11 @@ class Importer {
   /// A graph in which the sizes in `fixed` are constants and the others stay symbolic.
   std::unique_ptr<graph::Graph> import(const Sizes& fixed);
 
+  /// Adds the model's nodes and outputs to `graph`, with a value for each of its inputs.
+  void build(graph::Graph& graph, const graph::Values& inputs);
+
+  bool uses(std::string_view op) const;
+
  private:
   std::unique_ptr<graph::Graph> build(const std::map<std::string, Sym>& known);
 

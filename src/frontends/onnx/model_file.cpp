@@ -6,7 +6,7 @@
 #include <charconv>
 
 #include "base/check.hpp"
-#include "graph/primitives.hpp"
+#include "ops/decoding.hpp"
 
 namespace treadle::onnx {
 namespace {
@@ -85,12 +85,15 @@ ModelFile::ModelFile(const fs::path& path) : path_(path), bytes_(read_file(path)
 }
 
 graph::Value ModelFile::constant(graph::Graph& graph, const onnx_TensorProto* tensor) {
-  const DType dtype = dtype_of(onnx_TensorProto_data_type(tensor));
+  // Bytes and half-bytes are only ever constants, which hold quantised weights.
+  const int type = onnx_TensorProto_data_type(tensor);
+  const bool has_nibbles = type == onnx_TensorProto_UINT4 || type == onnx_TensorProto_INT4;
+  const DType dtype = has_nibbles || type == onnx_TensorProto_UINT8 ? DType::U8 : dtype_of(type);
   const auto dims = repeated(onnx_TensorProto_dims, tensor);
   check(dims.size() <= kMaxRank && std::ranges::all_of(dims, [](int64_t extent) { return extent >= 0; }),
         "shape {} is not valid", shape_text(dims));
   const Shape shape(dims.begin(), dims.end());
-  const auto size = static_cast<std::size_t>((product(shape) * size_of(dtype)).constant());
+  const auto size = static_cast<std::size_t>(ceil_div(product(shape) * size_of(dtype), has_nibbles ? 2 : 1).constant());
 
   Bytes data;
   if (onnx_TensorProto_data_location(tensor) == onnx_TensorProto_EXTERNAL) {
@@ -107,7 +110,11 @@ graph::Value ModelFile::constant(graph::Graph& graph, const onnx_TensorProto* te
     data = listed(repeated(onnx_TensorProto_int32_data, tensor), size_of(dtype));
   }
   check(data.size() == size, "{}{} needs {} bytes, but has {}", dtype, shape_text(shape), size, data.size());
-  return graph::constant(graph, dtype, shape, data);
+  if (!has_nibbles) return graph::constant(graph, dtype, shape, data);
+  if (type == onnx_TensorProto_UINT4) return ops::unpack(graph, data, shape, 4, 0);
+  const Bytes biased = Bytes::allocate(size);
+  std::ranges::transform(data.span(), biased.data(), [](std::byte pair) { return pair ^ std::byte{0x88}; });
+  return ops::unpack(graph, biased, shape, 4, 8);
 }
 
 Bytes ModelFile::external_data(const onnx_TensorProto* tensor, std::size_t size) {

@@ -76,10 +76,7 @@ Value attention_op(const Call& in) {
   check<UnsupportedError>(!in.optional(4) && !in.optional(5) && !in.optional(6),
                           "a cache of keys and values is not supported");
   const auto in_heads = [&](std::size_t i, std::string_view heads) {
-    const Value x = in[i];
-    return x->rank() == 3
-               ? transpose(ops::reshape(x, {x->shape[0], x->shape[1], in.integer(heads), -1}), {0, 2, 1, 3})
-               : x;
+ return split_heads(in[i], in.integer(heads, 0));
   };
   const Value queries = in_heads(0, "q_num_heads");
   check(queries->rank() == 4 && (in.has("scale") || queries->shape[3].is_constant()),
@@ -87,10 +84,7 @@ Value attention_op(const Call& in) {
   const double scale = in.real("scale", 1 / std::sqrt(static_cast<double>(queries->shape[3].constant())));
   const Value result = attention(queries, in_heads(1, "kv_num_heads"), in_heads(2, "kv_num_heads"),
                                  {scale, in.real("softcap", 0), in.optional(3), in.flag("is_causal")});
-  return in[0]->rank() == 3
-             ? ops::reshape(transpose(result, {0, 2, 1, 3}),
-                            {result->shape[0], result->shape[2], result->shape[1] * result->shape[3]})
-             : result;
+  return in[0]->rank() == 3 ? join_heads(result) : result;
 }
 
 Window window_of(const Call& in, const Integers& size) {

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "graph/matvec.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/primitives.hpp"
 
@@ -65,7 +66,7 @@ Value align(Value node) {
 }
 
 bool is_large_matmul(Value node) {
-  return is_matmul(node) && estimate(node->count()) * estimate(depth_of(*node)[0]) >= kLeastWork;
+  return is_matmul(node) && !is_matvec(node) && estimate(node->count()) * estimate(depth_of(*node)[0]) >= kLeastWork;
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "graph/fold.hpp"
+#include "graph/matvec.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/primitives.hpp"
 
@@ -54,7 +55,7 @@ Value expand(Value node) {
 
 void expand_thin_products(Graph& graph) {
   rewrite(graph, [](Value, Value node) {
-    return node->kind == Kind::Contract && is_thin(*node) ? expand(node) : node;
+    return node->kind == Kind::Contract && is_thin(*node) && !is_matvec(node) ? expand(node) : node;
   });
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "graph/fold.hpp"
+#include "graph/matvec.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/primitives.hpp"
 
@@ -24,7 +25,7 @@ struct Place {
 using Users = std::map<Value, Values>;
 
 std::optional<Layer> layer_at(Value node, Users& users) {
-  if (node->kind != Kind::Contract || !is_steady(node->inputs[1]) || node->roles.back() != Role::Column ||
+  if (node->kind != Kind::Contract || is_matvec(node) || !is_steady(node->inputs[1]) || node->roles.back() != Role::Column ||
       std::ranges::count(node->roles, Role::Row) != node->rank() - 1 ||
       !proves_multiple(node->shape.back(), 8)) {
     return std::nullopt;

@@ -4,11 +4,11 @@
 
 namespace treadle::graph {
 
-void optimize(Graph& graph, const AttentionFits& fits) {
+void optimize(Graph& graph, const AttentionFits& fits, bool merges) {
   recover_attention(graph, fits);
   expand_thin_products(graph);
   sink_views(graph);
-  merge_siblings(graph);
+  if (merges) merge_siblings(graph);
   drop_copies(graph);
   align_products(graph);
   pack_weights(graph);

@@ -7,13 +7,14 @@ namespace treadle::graph {
 /// Whether the device is to run this Attention.
 using AttentionFits = std::function<bool(Value)>;
 
-/// Runs the passes below.
-void optimize(Graph& graph, const AttentionFits& fits);
+/// Runs the passes below, and `merge_siblings` only if it `merges`.
+void optimize(Graph& graph, const AttentionFits& fits, bool merges);
 
 /// Finds (softmax(f(q k)) * g) v, for any elementwise f and g, and makes it one Attention. With the weights
 /// transposed, as in gradients, it takes two.
 void recover_attention(Graph& graph, const AttentionFits& fits);
-/// Turns products that would leave a tile mostly empty, and those of integers and F64, into reductions.
+/// Turns products that would leave a tile mostly empty, and those of integers and F64, into reductions. Those
+/// that the matrix-vector schedule takes stay.
 void expand_thin_products(Graph& graph);
 /// Moves transposes and reshapes after the ops that follow them. Those ops then share the layout of the
 /// product that feeds them, so they fuse with it, and a chain of convolutions stays channels-last.

@@ -17,6 +17,7 @@ Kernel lower(Kernel kernel, const Capabilities& capabilities) {
   settle(lower_math(kernel, capabilities));
   if (!capabilities.int64) settle(lower_int64(kernel));
   settle(split_bindings(kernel, capabilities));
+  load_ahead(kernel, capabilities);
   settle(fold_grid(kernel, capabilities));
   return kernel;
 }

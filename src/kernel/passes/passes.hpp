@@ -18,6 +18,9 @@ Kernel lower_math(const Kernel& kernel, const Capabilities& capabilities);
 Kernel lower_int64(const Kernel& kernel);
 /// Binds a buffer that is past the binding limit in several pieces.
 Kernel split_bindings(const Kernel& kernel, const Capabilities& capabilities);
+/// Moves loads of constants before AwaitInputs, so that they overlap the last launch and each other.
+void load_ahead(Kernel& kernel, const Capabilities& capabilities);
+
 /// Spreads a grid that may be too long over two axes.
 Kernel fold_grid(const Kernel& kernel, const Capabilities& capabilities);
 /// Drops the instructions and buffers that nothing uses.

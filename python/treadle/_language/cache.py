@@ -1,0 +1,55 @@
+"""Keeps exported models, so that only a model's first start needs PyTorch."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from treadle import _core
+
+_Loaded = TypeVar("_Loaded")
+
+
+def _key(folder: Path, dtype: str | None) -> str:
+    """Changes with the model's files, and with the code that exports and reads it."""
+    package = Path(__file__).parent.parent
+    code = [package / "_language" / "export.py", package / "_pytorch" / "graphs.py"]
+    files = sorted([folder / "config.json", *folder.glob("*.safetensors")])
+    facts = [(os.fspath(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return hashlib.sha256(repr((facts, dtype, [file.read_bytes() for file in code])).encode()).hexdigest()[:32]
+
+
+def _export(folder: Path, dtype: str | None, target: Path) -> None:
+    try:
+        from treadle._language.export import export
+    except ModuleNotFoundError as error:
+        raise _core.UnsupportedError(
+            f"the first start of this model needs {error.name}: pip install 'treadle[export]'"
+        ) from error
+    export(folder, dtype, target)
+
+
+def load_exported(folder: Path, dtype: str | None, load: Callable[[Path], _Loaded]) -> _Loaded:
+    """Calls `load` with the model's exported file. An entry that is damaged or cannot be kept costs only time."""
+    cache = _core.cache_folder()
+    entry = cache / "models" / _key(folder, dtype) if cache else None
+    if entry and entry.exists():
+        with suppress(_core.InputError):
+            return load(entry / "model.json")
+        shutil.rmtree(entry, ignore_errors=True)
+
+    with suppress(OSError):
+        if entry:
+            entry.parent.mkdir(parents=True, exist_ok=True)
+    kept = entry if entry and os.access(entry.parent, os.W_OK) else None
+    with tempfile.TemporaryDirectory(dir=kept.parent if kept else None) as scratch:
+        fresh = Path(scratch, "entry")
+        fresh.mkdir()
+        _export(folder, dtype, fresh)
+        with suppress(OSError):
+            fresh = fresh.rename(kept) if kept else fresh
+        return load(fresh / "model.json")

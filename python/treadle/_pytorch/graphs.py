@@ -1,0 +1,98 @@
+"""Graphs of ATen ops, in the form that C++ takes."""
+
+import json
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Node
+
+from treadle import _core
+
+# c10's numbers.
+DTYPES = {
+    **dict(
+        zip(
+            (
+                torch.uint8,
+                torch.int8,
+                torch.int16,
+                torch.int32,
+                torch.int64,
+                torch.half,
+                torch.float,
+                torch.double,
+            ),
+            range(8),
+            strict=True,
+        )
+    ),
+    **{torch.bool: 11, torch.bfloat16: 15, torch.uint16: 27, torch.uint32: 28},
+}
+
+
+def schema_arguments(node: Node) -> list[torch.Argument]:
+    return list(node.target._schema.arguments) if isinstance(node.target, OpOverload) else []
+
+
+def tensors_of(node: Node) -> list[torch.Tensor]:
+    value = node.meta.get("val")
+    return [
+        x for x in (value if isinstance(value, (list, tuple)) else [value]) if isinstance(x, torch.Tensor)
+    ]
+
+
+def row_of(node: Node) -> str:
+    if isinstance(node.target, OpOverload):
+        op = node.target
+        return str(op.overloadpacket.__name__ if op.namespace == "aten" else op.name())
+    return "size." + getattr(node.target, "__name__", "")
+
+
+def _order(tensor: torch.Tensor) -> list[int]:
+    strides = [x.node.hint or 0 if isinstance(x, torch.SymInt) else x for x in tensor.stride()]
+    moving = iter(sorted((axis for axis, x in enumerate(strides) if x), key=lambda axis: -strides[axis]))
+    return [next(moving) if stride else axis for axis, stride in enumerate(strides)]
+
+
+def _encode(value: Any, references: dict[Node, dict[str, Any]]) -> Any:
+    if isinstance(value, Node):
+        return references[value]
+    if isinstance(value, (list, tuple)):
+        return [_encode(x, references) for x in value]
+    if isinstance(value, float):
+        return {"real": value.hex()}
+    return value if isinstance(value, (int, str)) else DTYPES.get(value)
+
+
+def describe(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]) -> str:
+    """The JSON that `treadle::aten::Function` takes."""
+    references: dict[Node, dict[str, Any]] = {node: {"value": i} for i, node in enumerate(inputs)}
+    steps: list[dict[str, Any]] = []
+    for node in nodes:
+        if node.target is operator.getitem:
+            references[node] = {**references[node.all_input_nodes[0]], "item": node.args[1]}
+            continue
+        declared = schema_arguments(node)
+        names = [argument.name for argument in declared] or ["a", "b"]
+        given = (
+            {argument.name: argument.default_value for argument in declared}
+            | dict(zip(names, node.args, strict=False))
+            | dict(node.kwargs)
+        )
+        # The default dtype may since have changed.
+        if "dtype" in given:
+            given["dtype"] = tensors_of(node)[0].dtype
+        references[node] = {"value": len(inputs) + len(steps)}
+        arguments = {name: _encode(value, references) for name, value in given.items()}
+        steps.append({"op": row_of(node), "source": f"{node.target} '{node.name}'", "arguments": arguments})
+    return json.dumps(
+        {"nodes": steps, "outputs": [{**references[x], "order": _order(x.meta["val"])} for x in outputs]}
+    )
+
+
+def without_rows(decompositions: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
+    """The decompositions of the ops that the table lacks."""
+    return {op: f for op, f in decompositions.items() if not _core.has_aten_row(op.overloadpacket.__name__)}

@@ -1,0 +1,178 @@
+// The ops of language models, most of which are ONNX Runtime's own.
+#include <cmath>
+
+#include "base/check.hpp"
+#include "frontends/onnx/call.hpp"
+#include "graph/fold.hpp"
+#include "ops/decoding.hpp"
+
+namespace treadle::onnx {
+namespace {
+
+using namespace ops;
+
+void refuse(const Call& in, std::initializer_list<std::pair<std::size_t, std::string_view>> inputs) {
+  for (const auto& [i, name] : inputs) check<UnsupportedError>(!in.optional(i), "the input {} is not supported", name);
+}
+
+/// The codes in a constant of bytes, of which each line along the last axis starts on a byte.
+Value codes_in(Value bytes, Shape shape, int64_t bits, int zero) {
+  check<UnsupportedError>(bytes->dtype == DType::U8 && graph::is_constant(bytes), "quantised weights must be a constant of uint8");
+  check(bits > 0 && bits <= 8, "codes cannot have {} bits", bits);
+  const int64_t width = fixed(shape.back());
+  shape.back() = round_up(width, 8 / bits);
+  const Value all = unpack(*bytes->graph, graph::materialize(bytes)->data, shape, static_cast<int>(bits), zero);
+  return graph::slice(all, all->rank() - 1, 0, width);
+}
+
+/// With no zero points, codes in bytes count from their middle.
+Value weights_in_bytes(const Call& in, Value bytes, const Shape& shape, Value scales, Value zeros, int64_t block) {
+  const int64_t bits = in.integer("bits", 4);
+  const Value codes = codes_in(bytes, shape, bits, zeros ? 0 : 1 << std::clamp<int64_t>(bits - 1, 0, 7));
+  Shape blocks = shape;
+  blocks.back() = ceil_div(shape.back(), block);
+  if (zeros && !is_float(zeros->dtype)) zeros = codes_in(zeros, blocks, bits, 0);
+  return dequantize(codes, scales, zeros, codes->rank() - 1, block, scales->dtype);
+}
+
+int64_t block_size(const Call& in, int64_t given) {
+  check(given > 0 && in.integer("K", 1) > 0, "block_size and K must be positive");
+  return given;
+}
+
+Value matmul_n_bits(const Call& in) {
+  refuse(in, {{4, "g_idx"}});
+  const int64_t block = block_size(in, in.integer("block_size"));
+  const int64_t depth = in.integer("K");
+  const Value weights = weights_in_bytes(in, in[1], {in.integer("N"), round_up(depth, block)}, in[2], in.optional(3), block);
+  const Value result = matmul(in[0], swap_last_axes(graph::slice(weights, 1, 0, depth)));
+  return in.optional(5) ? result + in[5] : result;
+}
+
+Value gather_block_quantized(const Call& in) {
+  const int64_t block = block_size(in, in.integer("block_size", 128));
+  const int axis = normalize_axis(in.integer("quantize_axis", 1), in[0]->rank());
+  const auto table = [&] {
+    if (in[0]->dtype != DType::U8) return dequantize(in[0], in[2], in.optional(3), axis, block, in[2]->dtype);
+    check(axis == in[0]->rank() - 1, "bytes must be quantised along their last axis");
+    Shape shape = in[0]->shape;
+    shape.back() = shape.back() * (8 / std::max<int64_t>(in.integer("bits", 4), 1));
+    return weights_in_bytes(in, in[0], shape, in[2], in.optional(3), block);
+  };
+  return take(table(), in[1], in.integer("gather_axis", 0));
+}
+
+Outputs simplified_norm(const Call& in) {
+  const Integers axes = axes_between(normalize_axis(in.integer("axis", -1), in[0]->rank()), in[0]->rank());
+  const Normalized norm = normalize(in[0], axes, in.real("epsilon", 1e-5), false, in[1], {});
+  return Values{cast(norm.result, in[1]->dtype), norm.inverse_deviation};
+}
+
+auto skip_norm(bool centre) {
+  return [centre](const Call& in) {
+    const Value bias = in.optional(centre ? 4 : 3);
+    const Value sum = bias ? in[0] + bias + in[1] : in[0] + in[1];
+    const Normalized norm = normalize(sum, {-1}, in.real("epsilon", 1e-12), centre, in[2], centre ? in.optional(3) : Value());
+    return Values{norm.result, centre ? norm.mean : Value(), norm.inverse_deviation, sum};
+  };
+}
+
+Value rotary(const Call& in, std::size_t cosines, Value positions) {
+  check(in[cosines]->rank() > 0 && (in[0]->rank() == 3 || in[0]->rank() == 4), "cannot rotate a tensor of shape {}", shape_text(in[0]->shape));
+  const int64_t given = in.integer("rotary_embedding_dim", 0);
+  const Sym pairs = given > 0 ? given / 2 : in[cosines]->shape.back();
+  const int64_t heads = in.integer("num_heads", 0);
+  const Value x = split_heads(in[0], heads > 0 ? heads : in[0]->shape.back() / (pairs * 2));
+  if (positions && positions->rank() < 2) positions = positions + unsqueeze(graph::iota(in.graph, positions->dtype, x->shape[2]), {0});
+  const auto angles = [&](Value table) { return slice(positions ? take(table, positions, 0) : table, -1, 0, pairs, 1); };
+  const Value turned = rotate(x, angles(in[cosines]), angles(in[cosines + 1]), in.flag("interleaved"));
+  return in[0]->rank() == 3 ? join_heads(turned) : turned;
+}
+
+double scale_for(const Call& in, Value queries) {
+  return in.real("scale", 0) != 0 ? in.real("scale", 0) : 1 / std::sqrt(fixed(queries->shape[3]));
+}
+
+Outputs group_query_attention(const Call& in) {
+  refuse(in, {{11, "head_sink"}, {12, "k_scale"}, {13, "v_scale"}, {14, "q_norm_weight"}, {15, "k_norm_weight"}});
+  check<UnsupportedError>(in.integer("smooth_softmax", 0) != 1, "smooth_softmax is not supported");
+  check<UnsupportedError>(in.flag("causal", true) && !in.flag("sliding_window_cache"), "only causal attention over a whole cache is supported");
+  const int64_t heads = in.integer("num_heads");
+  const int64_t shared = in.integer("kv_num_heads");
+  Values qkv = in.optional(1) ? Values{split_heads(in[0], heads), split_heads(in[1], shared), split_heads(in[2], shared)}
+                              : split(split_heads(in[0], heads + 2 * shared), 1, {heads, shared, shared});
+
+  // A first prompt is padded on the right, so it starts at 0 whatever its length.
+  const Sym count = qkv[0]->shape[2];
+  const Value first = relu(ops::reshape(in[5], {-1, 1}) + graph::symbols(in.graph, in[5]->dtype, {}, {1 - count}));
+  const Value positions = first + graph::iota(in.graph, first->dtype, count);
+  for (int i = 0; i < 2 && in.flag("do_rotary"); ++i) {
+    const Value at = in.optional(9) ? in[9] : positions;
+    qkv[i] = rotate(qkv[i], take(in[7], at, 0), take(in[8], at, 0), in.flag("rotary_interleaved"));
+  }
+
+  // If the total length depends on data, the past must have room for it.
+  const auto total = graph::symbols_of(ops::reshape(in[6], {}));
+  for (int i = 1; i < 3 && in.optional(3); ++i) {
+    check(in[i + 2]->rank() == 4, "a past of shape {} does not have 4 axes", shape_text(in[i + 2]->shape));
+    const Sym& room = in[i + 2]->shape[2];
+    const Sym missing = max(total ? total->front() - room : 0, 0);
+    qkv[i] = write_cache(pad(in[i + 2], Shape(4), {0, 0, missing, 0}, Padding::Constant, like(qkv[i], 0)), qkv[i], positions);
+  }
+  const Value result = attend_to_cache(qkv[0], qkv[1], qkv[2], {positions, total && in.optional(3) ? total->front() : qkv[1]->shape[2]},
+                      in.integer("local_window_size", -1), {scale_for(in, qkv[0]), in.real("softcap", 0), in.optional(10)});
+  return Values{join_heads(result), qkv[1], qkv[2]};
+}
+
+Outputs multi_head_attention(const Call& in) {
+  refuse(in, {{8, "past_sequence_length"}, {9, "cache_indirection"}});
+  check<UnsupportedError>(in.optional(2) && in[0]->rank() == 3 && in[1]->rank() <= 4, "packed queries, keys and values are not supported");
+  Values qkv;
+  Sym biases = 0;
+  for (int i = 0; i < 3; ++i) {
+    Value x = in[i];
+    if (in.optional(3) && x->rank() == 3) x = x + slice(in[3], 0, biases, biases + x->shape[2], 1);
+    biases = biases + in[i]->shape.back();
+    x = split_heads(x, in.integer("num_heads"));
+    qkv.push_back(i > 0 && in.optional(5 + i) ? ops::concat({in[5 + i], x}, 2) : x);
+  }
+
+  const Sym& length = qkv[1]->shape[2];
+  AttentionOptions options{.scale = scale_for(in, qkv[0]), .mask = in.optional(5), .causal = in.flag("unidirectional"),
+                           .earlier_keys = in.optional(6) ? length - qkv[0]->shape[2] : 0};
+  if (const Value padding = in.optional(4)) {
+    check<UnsupportedError>(padding->rank() > 1 || (padding->rank() == 1 && !proves_less(qkv[0]->shape[0], padding->shape[0])),
+                            "a key_padding_mask of shape {} is not supported", shape_text(padding->shape));
+    const Value seen = padding->rank() == 1 ? less(graph::iota(in.graph, padding->dtype, length), unsqueeze(padding, {1})) : less(0, padding);
+    const Value bias = where(unsqueeze(seen, seen->rank() == 2 ? Integers{1, 2} : Integers{1}), 0,
+                             like(widen(in[0]), in.real("mask_filter_value", -10000)));
+    options.mask = options.mask ? widen(options.mask) + bias : bias;
+  }
+  return Values{join_heads(attention(qkv[0], qkv[1], qkv[2], options)), qkv[1], qkv[2]};
+}
+
+auto biased_gelu(bool with_tanh) {
+  return [with_tanh](const Call& in) { return gelu(in.optional(1) ? in[0] + in[1] : in[0], with_tanh); };
+}
+
+}  // namespace
+
+Table language_table() {
+  return {
+      {"RotaryEmbedding", [](const Call& in) { return rotary(in, 1, in.optional(3)); }},
+      {"SimplifiedLayerNormalization", simplified_norm},
+      {"com.microsoft.BiasGelu", biased_gelu(false)},
+      {"com.microsoft.FastGelu", biased_gelu(true)},
+      {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
+      {"com.microsoft.Gelu", biased_gelu(false)},
+      {"com.microsoft.GroupQueryAttention", group_query_attention},
+      {"com.microsoft.MatMulNBits", matmul_n_bits},
+      {"com.microsoft.MultiHeadAttention", multi_head_attention},
+      {"com.microsoft.QuickGelu", [](const Call& in) { return in[0] * sigmoid(in[0] * in.real("alpha", 1.702)); }},
+      {"com.microsoft.RotaryEmbedding", [](const Call& in) { return rotary(in, 2, in[1]); }},
+      {"com.microsoft.SkipLayerNormalization", skip_norm(true)},
+      {"com.microsoft.SkipSimplifiedLayerNormalization", skip_norm(false)},
+  };
+}
+
+}  // namespace treadle::onnx
