@@ -32,6 +32,13 @@ struct Template {
   Sym scratch_bytes = 0;
 };
 
+/// An Assign writes only a part of its buffer.
+Sym bytes_written(const Group& group, const kernel::Buffer& buffer) {
+  const graph::Values results = group.results();
+  const std::size_t i = buffer.operand - group.result_operand();
+  return i < results.size() ? min(buffer.bytes, schedule::body_of(results[i])->bytes()) : buffer.bytes;
+}
+
 void add_launch(Template& code, const kernel::Kernel& lowered, const Capabilities& capabilities) {
   plan::Kernel kernel = emit::package(lowered, capabilities);
   plan::Launch launch{static_cast<int>(code.kernels.size()), {}, lowered.grid, lowered.parameters};
@@ -43,7 +50,7 @@ void add_launch(Template& code, const kernel::Kernel& lowered, const Capabilitie
         launch.traffic +
         (buffer.operand < code.group->result_operand()
              ? min(buffer.bytes, schedule::bytes_read(*code.group, code.group->operands[buffer.operand]))
-             : buffer.bytes);
+             : bytes_written(*code.group, buffer));
     if (buffer.operand != code.group->scratch_operand()) continue;
     code.scratch_bytes = max(code.scratch_bytes, buffer.offset + buffer.bytes);
   }

@@ -111,6 +111,8 @@ struct Node : Operation {
   bool is_anchor() const { return kind >= Kind::Reduce; }
   /// Nodes that read inputs[0] see it as it was before this one.
   bool overwrites() const { return kind == Kind::Assign || in_place; }
+  /// An Input that is not among the graph's, which its maker replaces before the graph is compiled.
+  bool is_stand_in() const { return kind == Kind::Input && number < 0; }
   bool is_map(Fn which) const { return kind == Kind::Map && fn == which; }
   /// A cast from a 16-bit float to F32, which costs nothing, since kernels compute in F32.
   bool widens() const { return is_map(Fn::Cast) && is_half(inputs[0]->dtype) && dtype == DType::F32; }

@@ -13,16 +13,33 @@ namespace {
 using namespace ops;
 using graph::Kind;
 
+bool is_past(const Shape& shape) { return shape.size() == 4 && shape[1].is_constant() && shape[3].is_constant(); }
+
+Value stand_in(graph::Graph& graph, std::size_t number, DType dtype, const Shape& shape) {
+  return graph.add({.kind = Kind::Input, .dtype = dtype, .shape = shape, .number = -1 - static_cast<int>(number)});
+}
+
 class OnnxDecoder final : public Decoder {
  public:
   explicit OnnxDecoder(const std::filesystem::path& path)
-      : importer_(path), appends_(!importer_.uses("com.microsoft.GroupQueryAttention")) {
+      : importer_(path), inputs_(importer_.inputs()), appends_(!importer_.uses("com.microsoft.GroupQueryAttention")) {
     const auto has = [&](std::string_view prefix) {
-      return std::ranges::any_of(importer_.inputs(), [&](const auto& input) { return input.name.starts_with(prefix); });
+      return std::ranges::any_of(inputs_, [&](const auto& input) { return input.name.starts_with(prefix); });
     };
     for (const std::string_view name : {"input_ids", "past", "attention_mask"})
       check(has(name), "'{}' is not a decoder with a cache: it has no input named {}{}", path.string(), name, name == "past" ? "..." : "");
     check<UnsupportedError>(!appends_ || has("position_ids"), "'{}' has no input named position_ids; export it with one", path.string());
+    // A file may give its heads' width as a name, which only its ops pin down.
+    if (std::ranges::all_of(inputs_, [](const auto& input) { return !input.name.starts_with("past") || is_past(input.shape); })) return;
+    graph::Graph probe;
+    Values inputs;
+    for (const auto& input : inputs_) inputs.push_back(stand_in(probe, inputs.size(), input.dtype, input.shape));
+    importer_.build(probe, inputs);
+    for (auto& input : inputs_) {
+      for (Sym& extent : input.shape) {
+        if (!extent.is_constant() && probe.equalities.contains(extent.atom()->name)) extent = probe.equalities.at(extent.atom()->name);
+      }
+    }
   }
 
   Value logits(const Pass& pass) override {
@@ -38,17 +55,14 @@ class OnnxDecoder final : public Decoder {
 
     const std::map<std::string_view, Value> known{{"input_ids", pass.tokens}, {"position_ids", context.positions}, {"attention_mask", mask}};
     Values inputs;
-    std::set<Value> pasts;
-    for (const auto& [name, dtype, shape] : importer_.inputs()) {
+    for (const auto& [name, dtype, shape] : inputs_) {
       if (known.contains(name)) {
         inputs.push_back(cast(known.at(name), dtype));
         continue;
       }
-      check<UnsupportedError>(name.starts_with("past") && shape.size() == 4 && shape[1].is_constant() && shape[3].is_constant(),
+      check<UnsupportedError>(name.starts_with("past") && is_past(shape),
                               "the input '{}' is not a past of shape [batch, heads, length, width], with fixed heads and width", name);
-      inputs.push_back(graph.add({.kind = Kind::Input, .dtype = dtype, .shape = {rows, shape[1], past, shape[3]},
-                                  .number = -1 - static_cast<int>(inputs.size())}));
-      pasts.insert(inputs.back());
+      inputs.push_back(stand_in(graph, inputs.size(), dtype, {rows, shape[1], past, shape[3]}));
     }
 
     importer_.build(graph, inputs);
@@ -56,7 +70,7 @@ class OnnxDecoder final : public Decoder {
     check(graph.outputs.size() == 1 && graph.outputs[0].value->rank() == 3, "the model has no output 'logits' of shape [batch, length, vocabulary]");
     graph::rewrite(graph, [&](Value, Value node) {
       const bool adds = appends_ ? node->kind == Kind::Concat && node->axes[0] == 2 && node->inputs.size() == 2 : node->kind == Kind::Scatter;
-      if (!adds || !pasts.contains(node->inputs[0])) return node;
+      if (!adds || !node->inputs[0]->is_stand_in()) return node;
       const Value cache = pass.remember(node->inputs[1]);
       if (!appends_) return graph::slice(cache, 2, 0, past);
       Coordinates at = axes_of(node->shape);
@@ -64,13 +78,14 @@ class OnnxDecoder final : public Decoder {
       at[2] = max(at[2] - 1, 0);
       return graph::view(cache, node->shape, at);
     });
-    check<UnsupportedError>(std::ranges::none_of(graph.order(), [&](Value x) { return pasts.contains(x); }),
+    check<UnsupportedError>(std::ranges::none_of(graph.order(), [](Value x) { return x->is_stand_in(); }),
                             "the model does more with its past than add the new keys and values to it");
     return std::exchange(graph.outputs, {})[0].value;
   }
 
  private:
   onnx::Importer importer_;
+  std::vector<onnx::DeclaredInput> inputs_;
   bool appends_;
 };
 

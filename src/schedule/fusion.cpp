@@ -170,7 +170,8 @@ class Fuser {
     if (!fuse_ || node->kind == Kind::Stored || node->kind == Kind::Scatter) return false;
     if (std::ranges::any_of(uses, [](const Use& use) { return use.rate >= Rate::Prologue; })) return is_part_of_norm(node, uses);
     if (is_worth_repeating(node, uses)) return true;
-    if (uses.begin()->group != uses.rbegin()->group || uses.size() > kMaxUses) return false;
+    if (uses.begin()->group != uses.rbegin()->group) return is_shared_out(node, uses);
+    if (uses.size() > kMaxUses) return false;
     const Group& group = groups_[uses.begin()->group];
     if (group.nodes.size() >= kMaxNodes || (node->weights && !group.result->weights)) return false;
     if (node->is_anchor()) return can_anchor(node, group, uses);
@@ -181,6 +182,20 @@ class Fuser {
     // A statistic of a row, such as its inverse deviation, is computed once for the row.
     return origin.anchor->kind == Kind::Reduce && origin.anchor->inputs[0]->shape == group.domain() &&
            node->shape == origin.anchor->shape;
+  }
+
+  /// Whether groups take separate parts of a matrix-vector product, as of merged queries, keys and values.
+  bool is_shared_out(Value node, const std::set<Use>& uses) const {
+    const Value product = origins_[node->id].anchor;
+    if (!product || !graph::is_matvec(product) || node->shape != product->shape) return false;
+    Sym rest = node->count();
+    for (const auto some : uses | std::views::chunk_by([](const Use& a, const Use& b) { return a.group == b.group; })) {
+      const std::set<Use> own(some.begin(), some.end());
+      const Group& group = groups_[own.begin()->group];
+      if (own.size() > kMaxUses || !can_anchor(product, group, own)) return false;
+      rest = rest - group.body->count();
+    }
+    return proves_nonnegative(rest);
   }
 
   /// Whether a Gather gives whole matrices to products, or lines to attention that reads them once.

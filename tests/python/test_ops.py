@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import Graph, check, is_float
+from language_ops import LANGUAGE_CASES
 from op_table import CASES, In
 from test_reductions import OPS as REDUCTIONS
 
@@ -46,8 +47,13 @@ def test_op_with_dynamic_shapes(case, driver):
     check_case(case, driver, dynamic=True)
 
 
+@pytest.mark.parametrize("case", LANGUAGE_CASES, ids=str)
+def test_language_op(case, target):
+    check_case(case, target, dynamic=False)
+
+
 def test_every_op_is_tested_and_documented():
     tables = "".join(path.read_text() for path in (ROOT / "src/frontends/onnx").glob("table_*.cpp"))
-    supported = set(re.findall(r'^      \{"([A-Z]\w+)",', tables, re.MULTILINE))
-    assert supported == {case.op for case in CASES} | set(REDUCTIONS)
+    supported = set(re.findall(r'^      \{"(?:com\.microsoft\.)?([A-Z]\w+)",', tables, re.MULTILINE))
+    assert supported == {case.op for case in CASES + LANGUAGE_CASES} | set(REDUCTIONS)
     assert supported <= set(re.findall(r"\w+", (ROOT / "docs/ops.md").read_text()))

@@ -11,6 +11,7 @@ import onnx
 import pytest
 import treadle
 from harness import Graph, bf16, f16, f32, normal
+from language_ops import LANGUAGE_CASES
 from op_table import CASES
 from test_ops import build_case
 
@@ -41,6 +42,12 @@ def assemble(model, architecture, folder):
 def test_op(case, architecture, dynamic, tmp_path):
     g, outputs = build_case(case, dynamic)
     assemble(g.model(*([outputs] if isinstance(outputs, str) else outputs)), architecture, tmp_path)
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("case", LANGUAGE_CASES, ids=str)
+def test_language_op(case, architecture, tmp_path):
+    test_op(case, architecture, False, tmp_path)
 
 
 @pytest.mark.parametrize("dtype", [f16, bf16, f32])

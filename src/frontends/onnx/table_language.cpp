@@ -42,6 +42,7 @@ int64_t block_size(const Call& in, int64_t given) {
 
 Value matmul_n_bits(const Call& in) {
   refuse(in, {{4, "g_idx"}});
+  check<UnsupportedError>(!in.flag("weight_prepacked"), "weights that are packed for one device are not supported");
   const int64_t block = block_size(in, in.integer("block_size"));
   const int64_t depth = in.integer("K");
   const Value weights = weights_in_bytes(in, in[1], {in.integer("N"), round_up(depth, block)}, in[2], in.optional(3), block);
@@ -84,7 +85,7 @@ Value rotary(const Call& in, std::size_t cosines, Value positions) {
   const int64_t heads = in.integer("num_heads", 0);
   const Value x = split_heads(in[0], heads > 0 ? heads : in[0]->shape.back() / (pairs * 2));
   if (positions && positions->rank() < 2) positions = positions + unsqueeze(graph::iota(in.graph, positions->dtype, x->shape[2]), {0});
-  const auto angles = [&](Value table) { return slice(positions ? take(table, positions, 0) : table, -1, 0, pairs, 1); };
+  const auto angles = [&](Value table) { return ops::slice(positions ? take(table, positions, 0) : table, -1, 0, pairs, 1); };
   const Value turned = rotate(x, angles(in[cosines]), angles(in[cosines + 1]), in.flag("interleaved"));
   return in[0]->rank() == 3 ? join_heads(turned) : turned;
 }
@@ -94,9 +95,11 @@ double scale_for(const Call& in, Value queries) {
 }
 
 Outputs group_query_attention(const Call& in) {
-  refuse(in, {{11, "head_sink"}, {12, "k_scale"}, {13, "v_scale"}, {14, "q_norm_weight"}, {15, "k_norm_weight"}});
+  refuse(in, {{11, "head_sink"}, {12, "k_scale"}, {13, "v_scale"}, {16, "query_seqlens"}});
   check<UnsupportedError>(in.integer("smooth_softmax", 0) != 1, "smooth_softmax is not supported");
-  check<UnsupportedError>(in.flag("causal", true) && !in.flag("sliding_window_cache"), "only causal attention over a whole cache is supported");
+  check<UnsupportedError>(in.flag("causal", true), "only causal attention is supported");
+  // That changes only how the past is laid out, which is up to whoever replaces a stand-in.
+  check<UnsupportedError>(!in.flag("sliding_window_cache") || in[3]->is_stand_in(), "sliding_window_cache is supported only in a LanguageModel");
   const int64_t heads = in.integer("num_heads");
   const int64_t shared = in.integer("kv_num_heads");
   Values qkv = in.optional(1) ? Values{split_heads(in[0], heads), split_heads(in[1], shared), split_heads(in[2], shared)}
@@ -106,7 +109,10 @@ Outputs group_query_attention(const Call& in) {
   const Sym count = qkv[0]->shape[2];
   const Value first = relu(ops::reshape(in[5], {-1, 1}) + graph::symbols(in.graph, in[5]->dtype, {}, {1 - count}));
   const Value positions = first + graph::iota(in.graph, first->dtype, count);
-  for (int i = 0; i < 2 && in.flag("do_rotary"); ++i) {
+  for (int i = 0; i < 2; ++i) {
+    const double epsilon = in.real(i == 0 ? "q_norm_epsilon" : "k_norm_epsilon", in.real("qk_norm_epsilon", 1e-6));
+    if (in.optional(14 + i)) qkv[i] = normalize(qkv[i], {-1}, epsilon, false, in[14 + i], {}).result;
+    if (!in.flag("do_rotary")) continue;
     const Value at = in.optional(9) ? in[9] : positions;
     qkv[i] = rotate(qkv[i], take(in[7], at, 0), take(in[8], at, 0), in.flag("rotary_interleaved"));
   }
@@ -131,7 +137,7 @@ Outputs multi_head_attention(const Call& in) {
   Sym biases = 0;
   for (int i = 0; i < 3; ++i) {
     Value x = in[i];
-    if (in.optional(3) && x->rank() == 3) x = x + slice(in[3], 0, biases, biases + x->shape[2], 1);
+    if (in.optional(3) && x->rank() == 3) x = x + ops::slice(in[3], 0, biases, biases + x->shape[2], 1);
     biases = biases + in[i]->shape.back();
     x = split_heads(x, in.integer("num_heads"));
     qkv.push_back(i > 0 && in.optional(5 + i) ? ops::concat({in[5 + i], x}, 2) : x);
