@@ -78,7 +78,7 @@ def test_longer_context_compiles_nothing_and_reuses_memory(saved, driver):
 @pytest.mark.parametrize("quantize", [None, "int4"])
 @pytest.mark.parametrize("family", ["llama", "qwen2"])
 def test_five_launches_a_layer(family, quantize, saved, driver):
-    sizes = ({"num_hidden_layers": n, "layer_types": ("full_attention",) * n} for n in (1, 2))
+    sizes = ({"num_hidden_layers": n, "layer_types": None, "sliding_window": None} for n in (2, 3))
     one, two = (load(saved(family, **size)[1], driver, quantize=quantize) for size in sizes)
     assert launches(two) - launches(one) == 5
     for kernel in two.inspect().kernels if driver.driver == "vulkan" and two.device.software else ():

@@ -125,7 +125,7 @@ def test_bad_models(folder, tmp_path):
     with pytest.raises(treadle.InputError, match="lacks weights"):
         treadle.LanguageModel(tmp_path / "deeper")
 
-    transformers.MambaForCausalLM(transformers.MambaConfig(64, 16, num_hidden_layers=1)).save_pretrained(tmp_path / "mamba")
+    transformers.MambaForCausalLM(transformers.MambaConfig(vocab_size=64, hidden_size=16, num_hidden_layers=1)).save_pretrained(tmp_path / "mamba")
     with pytest.raises(treadle.UnsupportedError, match="MambaForCausalLM"):
         treadle.LanguageModel(tmp_path / "mamba")
 
@@ -149,7 +149,7 @@ def test_second_start_needs_no_pytorch_and_a_damaged_entry_is_replaced(model, fo
     assert result.stdout == f"{expected} False\n"
     for name in ("model.json", "weights"):
         for entry in Path(os.environ["TREADLE_CACHE"], "models").iterdir():
-            if str(folder.name.encode("unicode_escape").decode().replace("\\x", "\\u00")) in (entry / "model.json").read_text():
+            if json.dumps(folder.name)[1:-1] in (entry / "model.json").read_text():
                 data = bytearray((entry / name).read_bytes())
                 data[len(data) // 2] ^= 1
                 (entry / name).write_bytes(data)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,15 @@ def _key(folder: Path, dtype: str | None) -> str:
     return hashlib.sha256(repr((facts, dtype, [file.read_bytes() for file in code])).encode()).hexdigest()[:32]
 
 
+def _checksum(entry: Path) -> bytes:
+    total = 0
+    for name in ("model.json", "weights"):
+        with (entry / name).open("rb") as file:
+            while chunk := file.read(1 << 20):
+                total = zlib.crc32(chunk, total)
+    return total.to_bytes(4)
+
+
 def _export(folder: Path, dtype: str | None, target: Path) -> None:
     try:
         from treadle._language.export import export
@@ -31,6 +41,7 @@ def _export(folder: Path, dtype: str | None, target: Path) -> None:
             f"the first start of this model needs {error.name}: pip install 'treadle[export]'"
         ) from error
     export(folder, dtype, target)
+    (target / "checksum").write_bytes(_checksum(target))
 
 
 def load_exported(folder: Path, dtype: str | None, load: Callable[[Path], _Loaded]) -> _Loaded:
@@ -38,8 +49,9 @@ def load_exported(folder: Path, dtype: str | None, load: Callable[[Path], _Loade
     cache = _core.cache_folder()
     entry = cache / "models" / _key(folder, dtype) if cache else None
     if entry and entry.exists():
-        with suppress(_core.InputError):
-            return load(entry / "model.json")
+        with suppress(OSError):
+            if (entry / "checksum").read_bytes() == _checksum(entry):
+                return load(entry / "model.json")
         shutil.rmtree(entry, ignore_errors=True)
 
     with suppress(OSError):
