@@ -184,10 +184,11 @@ class Printer {
   }
 
   std::string space(const Instruction& in) const {
-    const Access access = kernel_.buffers[in.buffer].access;
+    const Buffer& buffer = kernel_.buffers[in.buffer];
+    // ptxas would move a read-only load of a constant back below the wait.
     return format("{}{}",
-                  access == Access::Shared ? "shared"
-                  : access == Access::Read ? "global.nc"
+                  buffer.access == Access::Shared ? "shared"
+                  : buffer.access == Access::Read && !buffer.constant ? "global.nc"
                                            : "global",
                   in.type.lanes > 1 ? format(".v{}", in.type.lanes) : "");
   }

@@ -35,6 +35,7 @@ Value view(Value x, Shape shape, Coordinates index, ViewOptions options) {
 }
 
 Value reshape(Value x, const Shape& shape) {
+  if (shape == x->shape) return x;
   const auto between = [](const Shape& from, const Shape& to) {
     return unflatten(flatten(axes_of(from), from), to);
   };

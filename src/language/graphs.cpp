@@ -1,6 +1,7 @@
 #include "language/graphs.hpp"
 
 #include "base/check.hpp"
+#include "graph/passes/passes.hpp"
 
 namespace treadle::language {
 namespace {
@@ -8,8 +9,8 @@ namespace {
 using namespace ops;
 
 Sym row_count(int64_t rows) { return rows == 0 ? Sym::size("rows") : rows; }
-/// A named size is at least 1.
-Sym floor_size() { return Sym::size("floor + 1") - 1; }
+/// A named size is at least 1, so this one counts positions from there.
+Sym floor_size() { return Sym::size("first") - 1; }
 
 void overwrite(Value target, Value value) {
   target->graph->outputs.push_back({"written", graph::assign(target, value, axes_of(target->shape))});
@@ -22,6 +23,11 @@ void build_pass(graph::Graph& graph, Decoder& decoder, WeightStore& weights, Val
   graph.outputs = {{"logits", logits}};
   for (const Value cache : caches) graph.outputs.push_back({"cache", cache});
   weights.prepare(graph);
+  // Models cast to their own dtype to save memory, so a value that stays in registers need not be rounded.
+  graph::rewrite(graph, [](Value, Value node) {
+    const bool narrows = node->is_map(Fn::Cast) && is_half(node->dtype) && node->inputs[0]->dtype == DType::F32;
+    return narrows ? narrow(node->inputs[0], node->dtype) : node;
+  });
 
   const Value prepared = cast(graph.outputs[0].value, DType::F32);
   graph.outputs.erase(graph.outputs.begin());
@@ -32,7 +38,7 @@ void build_pass(graph::Graph& graph, Decoder& decoder, WeightStore& weights, Val
 }  // namespace
 
 Sizes Extents::sizes() const {
-  return {{"rows", rows}, {"count", count}, {"floor + 1", floor + 1}, {"span", span}, {"capacity", capacity / kCacheStep}};
+  return {{"rows", rows}, {"count", count}, {"first", floor + 1}, {"span", span}, {"capacity", capacity / kCacheStep}};
 }
 
 void build_prompt(graph::Graph& graph, Decoder& decoder, WeightStore& weights, bool with_logits) {

@@ -274,9 +274,8 @@ Values Evaluator::unpack(graph::Value node, const Coordinates& at, const Part& p
   for (Value word : evaluate(packed, unflatten(first / in_word + lane(count), packed->shape), {count, 0, part.active})) {
     word = word >> b_.index(first % in_word * bits);
     for (int low = 0; low < std::min(part.lanes, in_word) * bits; low += bits) {
-      const int shift = low + bits > kMantissa ? 16 : 0;
-      const int exponent = kMantissa - (low - shift);
-      const Value biased = ((word >> shift) & ((1 << bits) - 1) << (low - shift)) | (127 + exponent) << kMantissa;
+      const int exponent = kMantissa - low % 16;
+      const Value biased = (word >> (low / 16 * 16) | 0xffff0000U) & (((1 << bits) - 1) << low % 16 | (127 + exponent) << kMantissa);
       values.push_back(bitcast(biased, DType::F32) - ((1 << exponent) + node->fill.as_float()));
     }
   }

@@ -35,6 +35,7 @@ struct Bundling {
   /// For each axis, how many evenly spaced places a bundle has on it.
   std::vector<int> places;
   int inner = 0;  // The axis of `lanes`.
+  Sym period = 1;  // The stretch of that axis over which its places are spread.
   int lanes = 1;
   int lines = 0;
   int sums = 0;
@@ -49,12 +50,13 @@ struct Bundling {
 
   std::vector<Run> runs(const Sym& bundle) const {
     Coordinates first = unflatten(bundle, grid());
-    first[inner] = first[inner] * lanes + lane(lanes);
+    const Sym starts = period / (int64_t{places[inner]} * lanes);
+    first[inner] = (places[inner] == 1 ? first[inner] * lanes : first[inner] / starts * period + first[inner] % starts * lanes) + lane(lanes);
     std::vector<Run> all{{first, lanes}};
-    for (std::size_t axis = 0; axis < places.size(); ++axis) {
+    for (int axis = 0; axis < std::ssize(places); ++axis) {
       for (std::size_t i = 0, before = all.size(); i < before * (places[axis] - 1); ++i) {
         Run next = all[i];
-        next.at[axis] = next.at[axis] + body_of(result)->shape[axis] / places[axis];
+        next.at[axis] = next.at[axis] + (axis == inner ? period : body_of(result)->shape[axis]) / places[axis];
         all.push_back(next);
       }
     }
@@ -85,10 +87,11 @@ Bundling bundle(const Group& group, graph::Value result) {
     Builder b("", 1, bundling.count());
     Evaluator evaluator(group, b);
     std::set<Element> lines;
-    for (const Element& sum : rehearse(group, b, evaluator, result, bundling.runs(b.group()))) {
+    const std::set<Element> sums = rehearse(group, b, evaluator, result, bundling.runs(b.group()));
+    for (const Element& sum : sums) {
       lines.insert(line_of(sum, 1));
-      ++bundling.sums;
     }
+    bundling.sums = static_cast<int>(sums.size());
     bundling.lines = static_cast<int>(lines.size());
     return bundling;
   };
@@ -97,15 +100,24 @@ Bundling bundle(const Group& group, graph::Value result) {
   for (int axis = 0; axis < std::ssize(shape); ++axis) plain.inner = shape[axis] == 1 ? plain.inner : axis;
   plain.lanes = lanes_dividing(shape[plain.inner], 2);
   Bundling best = measured(plain);
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    const bool is_inner = axis == plain.inner;
-    for (int places = 2; places <= (is_inner ? kMostPieces : graph::kMostMatvecRows); ++places) {
-      if (is_inner ? !proves_multiple(shape[axis], int64_t{places} * plain.lanes) : shape[axis] != places) continue;
-      Bundling wider = plain;
-      wider.places = best.places;
-      wider.places[axis] = places;
-      wider = measured(wider);
-      if (wider.lines * best.places[axis] < best.lines * places) best = wider;
+  const auto consider = [&](int axis, int places, const Sym& period) {
+    Bundling wider = best;
+    wider.places[axis] = places;
+    wider.period = period;
+    wider = measured(wider);
+    if (wider.lines * best.places[axis] < best.lines * places) best = wider;
+  };
+  for (int axis = 0; axis < plain.inner; ++axis) {
+    if (shape[axis] != 1 && shape[axis].is_constant() && shape[axis].constant() <= graph::kMostMatvecRows)
+      consider(axis, static_cast<int>(shape[axis].constant()), 1);
+  }
+  std::set<Sym> periods{shape[plain.inner]};
+  for (const graph::Value node : group.nodes) {
+    if (node->kind == graph::Kind::Concat) periods.insert(node->shape[node->axes[0]]);
+  }
+  for (const Sym& period : periods) {
+    for (int places = 2; places <= kMostPieces && proves_multiple(shape[plain.inner], period); ++places) {
+      if (proves_multiple(period, int64_t{places} * plain.lanes)) consider(plain.inner, places, period);
     }
   }
   return best;
@@ -281,7 +293,7 @@ int power_of_two(int64_t at_most, int least, int most) {
   return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(std::clamp<int64_t>(at_most, least, most))));
 }
 
-/// A thread reads up to 16 vectors of weights, and fewer if that would leave the device short of threads.
+/// A thread reads up to 8 vectors of weights, and fewer if that would leave the device short of threads.
 Strategy choose(const Problem& problem, const kernel::Capabilities& capabilities) {
   int64_t lines = 0;
   int rows = 1;
@@ -289,7 +301,7 @@ Strategy choose(const Problem& problem, const kernel::Capabilities& capabilities
     lines += estimate(bundling.count()) * bundling.lines;
     rows = std::max(rows, bundling.sums / std::max(bundling.lines, 1));
   }
-  const int vectors = power_of_two(lines * problem.runs() / (int64_t{capabilities.cores} * 384), 2, 16);
+  const int vectors = power_of_two(lines * problem.runs() / (int64_t{capabilities.cores} * 384), 2, 8);
   // Narrow weights need more lines to pay for reading the other side.
   const int taken = std::min({vectors, problem.lanes > 8 ? 8 : 4, power_of_two(16 / rows, 2, 8)});
   const int team = power_of_two(ceil_div(problem.runs(), vectors / taken) * 3 / 2, 8, kernel::Capabilities::kMaxThreads);

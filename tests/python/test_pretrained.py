@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import pytest
 import sentence_search
+import treadle
 from harness import DRIVERS, integers, load, onnxruntime_cpu
 
 
@@ -73,3 +74,23 @@ def test_image_classifier(name, dynamo, tmp_path):
         (got,) = load(path, driver).run({"images": images.numpy()}).values()
         print(f"{name} on {driver}: largest difference {np.abs(got - want).max():.1e}")
         np.testing.assert_allclose(got, want, rtol=0, atol=1e-4)
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_language_model_writes_what_transformers_does(name, driver):
+    import torch
+    import transformers
+
+    model = treadle.LanguageModel(name, driver.driver, dtype="float32")
+    text = "Describe, step by step, how a glacier carves a valley."
+    answer = model.generate(text, max_new_tokens=64)
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    chat = [{"role": "user", "content": text}]
+    encoded = tokenizer.apply_chat_template(chat, add_generation_prompt=True) if tokenizer.chat_template else tokenizer(text)
+    given = torch.tensor([encoded["input_ids"]])
+    original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    expected = original.generate(given, max_new_tokens=64, do_sample=False)[0, given.shape[1] :].tolist()
+    assert len(expected) == 64
+    assert (answer.tokens, answer.text) == (expected, tokenizer.decode(expected))

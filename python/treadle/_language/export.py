@@ -10,10 +10,10 @@ import torch
 import transformers
 from torch.export import Dim
 from torch.export.graph_signature import InputKind
-from tqdm import tqdm
 from transformers.integrations.moe import ExpertsInterface
 
 from treadle._core import InputError, UnsupportedError
+from treadle._language.progress import progress
 from treadle._pytorch.graphs import DTYPES, describe, tensors_of, without_rows
 
 _library = torch.library.Library("treadle", "FRAGMENT")
@@ -139,15 +139,12 @@ def _save_weights(tensors: list[tuple[str, torch.Tensor]], folder: Path, target:
 
 def export(folder: Path, dtype: str | None, target: Path) -> None:
     """Writes model.json, and the weights that it needs, into `target`."""
-    with tqdm(total=4, desc="Exporting, once", leave=False, disable=None) as progress, torch.no_grad(), warnings.catch_warnings():
+    with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         model = _load(folder, dtype)
-        progress.update()
-        _check_stateless(model)
-        program = _trace(model)
-        progress.update()
-        program = program.run_decompositions(without_rows(torch.export.default_decompositions()))
-        progress.update()
+        with progress("Exporting the model, which is done once"):
+            _check_stateless(model)
+            program = _trace(model).run_decompositions(without_rows(torch.export.default_decompositions()))
 
         graph = program.graph
         for node in reversed(graph.nodes):

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from treadle import _core
 from treadle._language import cache, files
+from treadle._language.progress import progress
 from treadle._model import _names
 
 if TYPE_CHECKING:
@@ -116,7 +117,8 @@ class LanguageModel:
         self.context_length = _context_length(source)
 
         def load(path: Path) -> _core.LanguageModel:
-            return _core.LanguageModel.load(path, driver or "", _names(disable), BITS[quantize], self.context_length)
+            with progress("Loading the weights"):
+                return _core.LanguageModel.load(path, driver or "", _names(disable), BITS[quantize], self.context_length)
 
         self._compiled = load(source.onnx) if source.onnx else cache.load_exported(source.folder, dtype, load)
         self._turn = threading.Lock()
@@ -211,7 +213,7 @@ class LanguageModel:
         stops = self.stop_tokens if stop_tokens is None else _tokens(stop_tokens)
         if temperature is None:
             temperature = 1 if top_k or top_p != 1 or seed is not None else 0
-        generation = self._compiled.start(
+        generation = progress("Compiling kernels and reading the prompt")(self._compiled.start)(
             [answer.prompt_tokens for answer in answers],
             min(max_new_tokens, self.context_length),
             temperature,

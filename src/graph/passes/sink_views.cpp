@@ -9,6 +9,7 @@ namespace {
 class Sinker {
  public:
   Value sink(Value node) {
+    if (node->kind == Kind::Assign) return sink_assign(node);
     if (node->kind != Kind::Map && node->kind != Kind::Reduce && node->kind != Kind::Concat) return node;
     // The input that the latest anchor feeds decides the layout, since this node may fuse with that anchor.
     const Value lead =
@@ -49,6 +50,18 @@ class Sinker {
           x->kind == Kind::View && !x->inverse ? anchor_behind(x->inputs[0], false) : Value();
       return anchor && anchor->kind == Kind::Reduce && anchor->inputs[0]->shape == node->shape;
     });
+  }
+
+  /// An Assign takes in the view, so that the anchor before it writes the target. One that would turn runs
+  /// into scattered stores is left to a transposing copy.
+  Value sink_assign(Value node) {
+    const Value x = node->inputs[1];
+    if (x->kind != Kind::View || !anchor_behind(x, true) || (node->axes.empty() && !only_reshapes(x))) return node;
+    Operation moved = *node;
+    moved.index = substitute(node->index, x->inverse.value());
+    for (Value& input : std::span(moved.inputs).subspan(1))
+      input = input == x ? x->inputs[0] : view(input, x->inputs[0]->shape, x->inverse.value());
+    return node->graph->add(std::move(moved));
   }
 
   Value sink_map(Value node, Value lead) {

@@ -49,9 +49,13 @@ class LowerMath final : public Rewriter {
       case Fn::Sin: return {math::sin(x)};
       case Fn::Cos: return {math::cos(x)};
       case Fn::Pow: return {math::pow(x, y)};
-      case Fn::RoundHalf: return {math::round_half(x)};
+      case Fn::RoundHalf:
+        if (capabilities_.target != Target::Ptx) return {math::round_half(x)};
+        return {b.apply(Fn::LowHalf, DType::F32, {b.apply(Fn::PackHalves, DType::U32, {x, x})})};
       case Fn::PackHalves: return {b.apply(in.fn, DType::U32, {packable(x), packable(y)})};
-      case Fn::RoundBfloat: return {math::round_bfloat(x)};
+      case Fn::RoundBfloat:
+        if (capabilities_.architecture < 80) return {math::round_bfloat(x)};
+        return {bitcast(b.apply(Fn::PackBfloats, DType::U32, {b.f32(0), x}), DType::F32)};
       case Fn::LowBfloat: return {bitcast(x << 16, DType::F32)};
       case Fn::HighBfloat: return {bitcast(x & 0xffff0000U, DType::F32)};
       case Fn::PackBfloats:
