@@ -37,7 +37,11 @@ def with_written_step(folder: Path, device: str, length: int) -> Decode:
     """Merged weights, a cache of just `length`, and a step that Inductor tunes, replayed as a CUDA graph."""
     model = load(folder, device)
     config, body = model.config, model.model
-    heads, shared, width = config.num_attention_heads, config.num_key_value_heads, body.layers[0].self_attn.head_dim
+    heads, shared, width = (
+        config.num_attention_heads,
+        config.num_key_value_heads,
+        body.layers[0].self_attn.head_dim,
+    )
     places = torch.arange(length, device=device)
     cosines, sines = (x[0] for x in body.rotary_emb(body.norm.weight, places[None]))
     token, position = (torch.zeros(1, dtype=torch.int64, device=device) for _ in range(2))
@@ -58,10 +62,14 @@ def with_written_step(folder: Path, device: str, length: int) -> Decode:
         for layer, weights, bias, gates, keys, values in layers:
             qkv = F.linear(layer.input_layernorm(x), weights, bias).view(1, -1, 1, width)
             low, high = qkv[:, : heads + shared].chunk(2, -1)
-            turned = qkv[:, : heads + shared] * cosines[position] + torch.cat([-high, low], -1) * sines[position]
+            turned = (
+                qkv[:, : heads + shared] * cosines[position] + torch.cat([-high, low], -1) * sines[position]
+            )
             keys[:, :, position], values[:, :, position] = turned[:, heads:], qkv[:, heads + shared :]
             scores = turned[:, :heads].view(1, shared, -1, 1, width) * keys[:, :, None]
-            chances = (scores.float().sum(-1) * width**-0.5).masked_fill(places > position, -torch.inf).softmax(-1)
+            chances = (
+                (scores.float().sum(-1) * width**-0.5).masked_fill(places > position, -torch.inf).softmax(-1)
+            )
             attended = (chances[..., None] * values[:, :, None]).sum(-2).to(x.dtype)
             x = x + layer.self_attn.o_proj(attended.view(1, -1))
             gate, up = F.linear(layer.post_attention_layernorm(x), gates).chunk(2, -1)
@@ -100,7 +108,9 @@ def with_ort(folder: Path, device: str, length: int) -> Decode:
     binding = session.io_binding()
     binding.bind_output("logits")
     for past in session.get_inputs()[2:]:
-        cache = session.create_ortvalue_from_shape_and_type([1, past.shape[1], length, past.shape[3]], np.float16, "webgpu", 0)
+        cache = session.create_ortvalue_from_shape_and_type(
+            [1, past.shape[1], length, past.shape[3]], np.float16, "webgpu", 0
+        )
         binding.bind_ortvalue_input(past.name, cache)
         binding.bind_ortvalue_output(past.name.replace("past_key_values", "present"), cache)
 

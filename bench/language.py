@@ -18,7 +18,14 @@ import torch
 import transformers
 import treadle
 
-_FIELDS = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
+_FIELDS = (
+    "vocab_size",
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "num_key_value_heads",
+)
 MODELS = {
     "qwen2.5-0.5b": ("qwen2", (151936, 896, 4864, 24, 14, 2), True),
     "llama-3.2-1b": ("llama", (128256, 2048, 8192, 16, 32, 8), True),
@@ -34,14 +41,19 @@ def save(name: str, folder: Path, with_onnx: bool) -> None:
     family, sizes, tied = MODELS[name]
     if not (folder / "config.json").exists():
         config = transformers.AutoConfig.for_model(
-            family, **dict(zip(_FIELDS, sizes, strict=True)), tie_word_embeddings=tied, max_position_embeddings=32768
+            family,
+            **dict(zip(_FIELDS, sizes, strict=True)),
+            tie_word_embeddings=tied,
+            max_position_embeddings=32768,
         )
         torch.manual_seed(0)
         with torch.device(DEVICE):
             transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16).save_pretrained(folder)
     if with_onnx and not (folder / "onnx").exists():
         (folder / "onnx").mkdir()
-        onnx_decoders.save_fused(decode_peers.load(folder, "cpu"), folder / "onnx" / "model.onnx", np.float16, 4096)
+        onnx_decoders.save_fused(
+            decode_peers.load(folder, "cpu"), folder / "onnx" / "model.onnx", np.float16, 4096
+        )
 
 
 def prompt(length: int, seed: int = 0) -> list[int]:
@@ -50,9 +62,15 @@ def prompt(length: int, seed: int = 0) -> list[int]:
 
 def check(reference: Any, given: list[int], tokens: list[int], slack: float) -> None:  # noqa: ANN401
     """Each token must be within `slack` deviations of the likeliest, by transformers' logits."""
-    logits = reference(torch.tensor([given + tokens[:-1]], device=DEVICE), logits_to_keep=len(tokens)).logits[0].float()
+    logits = (
+        reference(torch.tensor([given + tokens[:-1]], device=DEVICE), logits_to_keep=len(tokens))
+        .logits[0]
+        .float()
+    )
     gaps = (logits.amax(1) - logits[range(len(tokens)), tokens]) / logits.std(1)
-    assert (gaps.max() if slack < 1 else gaps.mean()) < slack, f"wrong tokens: {gaps.max():.3f} deviations from the best"
+    assert (gaps.max() if slack < 1 else gaps.mean()) < slack, (
+        f"wrong tokens: {gaps.max():.3f} deviations from the best"
+    )
 
 
 def time_treadle(contestant: str, folder: Path, options: argparse.Namespace) -> Figures:
@@ -76,7 +94,10 @@ def time_treadle(contestant: str, folder: Path, options: argparse.Namespace) -> 
         return
     yield "tokens/s at batch 16", rate([prompt(options.tokens, seed) for seed in range(16)])
     yield "tokens/s after 8,192", rate([prompt(8192)])
-    yield "first token after 2,048 (ms)", 1000 * statistics.median(x.time_to_first_token for x in answers([prompt(2048)], 1))
+    yield (
+        "first token after 2,048 (ms)",
+        1000 * statistics.median(x.time_to_first_token for x in answers([prompt(2048)], 1)),
+    )
 
 
 def time_peer(contestant: str, folder: Path, options: argparse.Namespace) -> Figures:
@@ -87,12 +108,17 @@ def time_peer(contestant: str, folder: Path, options: argparse.Namespace) -> Fig
     yield "tokens/s", max(rate for _, rate in runs)
     if contestant == "transformers" and not options.brief:
         long = torch.tensor([prompt(2048)], device=DEVICE)
-        yield "first token after 2,048 (ms)", runners.median_milliseconds(lambda: int(reference(long, logits_to_keep=1).logits.argmax()), 0.3)
+        yield (
+            "first token after 2,048 (ms)",
+            runners.median_milliseconds(lambda: int(reference(long, logits_to_keep=1).logits.argmax()), 0.3),
+        )
 
 
 def measure(contestant: str, folder: Path, options: argparse.Namespace) -> dict[str, float]:
     figures = {}
-    for label, figure in (time_peer if contestant in decode_peers.PEERS else time_treadle)(contestant, folder, options):
+    for label, figure in (time_peer if contestant in decode_peers.PEERS else time_treadle)(
+        contestant, folder, options
+    ):
         print(f"{folder.name:14} {contestant:14} {label:30} {figure:9.1f}", flush=True)
         figures[label] = figure
     return figures
@@ -105,15 +131,24 @@ def perplexity(name: str, text: str, count: int) -> None:
         tokens = model.encode(text, chat=False)[:count]
         windows = [tokens[start : start + 512] for start in range(0, len(tokens) - 1, 512)]
         losses = [
-            torch.nn.functional.cross_entropy(torch.from_numpy(model.logits(x[:-1])), torch.tensor(x[1:]), reduction="none")
+            torch.nn.functional.cross_entropy(
+                torch.from_numpy(model.logits(x[:-1])), torch.tensor(x[1:]), reduction="none"
+            )
             for x in windows
         ]
-        print(f"{name} {quantize or 'float32'}: {torch.cat(losses).mean().exp():.2f} over {len(tokens)} tokens", flush=True)
+        print(
+            f"{name} {quantize or 'float32'}: {torch.cat(losses).mean().exp():.2f} over {len(tokens)} tokens",
+            flush=True,
+        )
 
 
 def main() -> int:
     drivers = list(dict.fromkeys(device.driver for device in treadle.devices()))
-    everyone = [*drivers, *(f"{driver}-int{bits}" for driver in drivers for bits in (8, 4)), *decode_peers.PEERS]
+    everyone = [
+        *drivers,
+        *(f"{driver}-int{bits}" for driver in drivers for bits in (8, 4)),
+        *decode_peers.PEERS,
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS)[:2], help=f"any of {list(MODELS)}")
     parser.add_argument("--contestants", nargs="+", choices=everyone, default=[*drivers, *decode_peers.PEERS])
@@ -122,7 +157,9 @@ def main() -> int:
     parser.add_argument("--profile", action="store_true", help="also show the launches of a step")
     parser.add_argument("--folder", type=Path, default=Path("build/bench"), help="where models are kept")
     parser.add_argument("--json", type=Path, help="write every measurement here")
-    parser.add_argument("--perplexity", type=Path, metavar="TEXT", help="measure it on this file, for published models")
+    parser.add_argument(
+        "--perplexity", type=Path, metavar="TEXT", help="measure it on this file, for published models"
+    )
     options = parser.parse_args()
     results = {}
     for name in options.models:
@@ -132,7 +169,9 @@ def main() -> int:
         save(name, options.folder / name, "ort" in options.contestants)
         for contestant in options.contestants:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                results[f"{name} {contestant}"] = pool.submit(measure, contestant, options.folder / name, options).result()
+                results[f"{name} {contestant}"] = pool.submit(
+                    measure, contestant, options.folder / name, options
+                ).result()
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
     return 0

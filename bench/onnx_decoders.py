@@ -19,11 +19,17 @@ class _Writer:
         self.constants: list[TensorProto] = []
 
     def constant(self, value: torch.Tensor | NDArray[Any]) -> str:
-        array = value.detach().float().cpu().numpy().astype(self.dtype) if isinstance(value, torch.Tensor) else value
+        array = (
+            value.detach().float().cpu().numpy().astype(self.dtype)
+            if isinstance(value, torch.Tensor)
+            else value
+        )
         self.constants.append(numpy_helper.from_array(array, f"constant{len(self.constants)}"))
         return self.constants[-1].name
 
-    def op(self, name: str, *inputs: Any, more: tuple[str, ...] = (), result: str = "", **attributes: Any) -> str:  # noqa: ANN401
+    def op(
+        self, name: str, *inputs: Any, more: tuple[str, ...] = (), result: str = "", **attributes: Any
+    ) -> str:  # noqa: ANN401
         result = result or f"{name}{len(self.nodes)}"
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         domain = "" if name in _STANDARD or name == "SimplifiedLayerNormalization" else "com.microsoft"
@@ -37,7 +43,14 @@ class _Writer:
             scales = blocks.abs().amax(2, keepdim=True) / 7
             codes = (blocks / scales).round().add(8).byte().numpy()
             sizes = {"N": weights.shape[0], "K": weights.shape[1], "block_size": self.block}
-            y = self.op("MatMulNBits", x, codes[..., ::2] | codes[..., 1::2] << 4, scales.flatten(), result=result, **sizes)
+            y = self.op(
+                "MatMulNBits",
+                x,
+                codes[..., ::2] | codes[..., 1::2] << 4,
+                scales.flatten(),
+                result=result,
+                **sizes,
+            )
         else:
             y = self.op("MatMul", x, weights.T, result=result)
         return y if layers[0].bias is None else self.op("Add", y, torch.cat([layer.bias for layer in layers]))
@@ -45,7 +58,9 @@ class _Writer:
     def write(self, length: int) -> None:
         config, body = self.model.config, self.model.model
         positions = torch.arange(length, device=self.model.device)[None]
-        angles = [self.constant(x[0, :, : x.shape[2] // 2]) for x in body.rotary_emb(positions.float(), positions)]
+        angles = [
+            self.constant(x[0, :, : x.shape[2] // 2]) for x in body.rotary_emb(positions.float(), positions)
+        ]
         last = self.op("Sub", self.op("ReduceSum", "attention_mask", np.array([1]), keepdims=0), np.array(1))
         total = self.op("Gather", self.op("Shape", "attention_mask"), np.array(1))
         lengths = [self.op("Cast", x, to=TensorProto.INT32) for x in (last, total)]
@@ -64,7 +79,18 @@ class _Writer:
             qkv = self.linear(x, attention.q_proj, attention.k_proj, attention.v_proj)
             past = (f"past_key_values.{i}.key", f"past_key_values.{i}.value")
             present = (f"present.{i}.key", f"present.{i}.value")
-            x = self.op("GroupQueryAttention", qkv, "", "", *past, *lengths, *angles, more=present, do_rotary=1, **heads)
+            x = self.op(
+                "GroupQueryAttention",
+                qkv,
+                "",
+                "",
+                *past,
+                *lengths,
+                *angles,
+                more=present,
+                do_rotary=1,
+                **heads,
+            )
             x, skip = add_and_norm(self.linear(x, attention.o_proj), skip, layer.post_attention_layernorm)
             gate = self.linear(x, mlp.gate_proj)
             x = self.op("Mul", self.op("Mul", gate, self.op("Sigmoid", gate)), self.linear(x, mlp.up_proj))
@@ -79,7 +105,12 @@ def save_fused(model: Any, path: Path, dtype: Any, length: int, block: int | Non
     config, element = model.config, helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
     def caches(prefix: str) -> list[onnx.ValueInfoProto]:
-        shape = ["batch", config.num_key_value_heads, f"{prefix} length", model.model.layers[0].self_attn.head_dim]
+        shape = [
+            "batch",
+            config.num_key_value_heads,
+            f"{prefix} length",
+            model.model.layers[0].self_attn.head_dim,
+        ]
         names = (f"{prefix}.{i}.{kind}" for i in range(config.num_hidden_layers) for kind in ("key", "value"))
         return [helper.make_tensor_value_info(name, element, shape) for name in names]
 

@@ -45,7 +45,9 @@ Tensors to_tensors(const Arrays& arrays) {
 nb::object to_array(const Tensor& tensor) {
   const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  return nb::ndarray<nb::numpy>(tensor.bytes().data(), shape.size(), shape.data(), owner, nullptr, to_dlpack(tensor.dtype())).cast();
+  return nb::ndarray<nb::numpy>(tensor.bytes().data(), shape.size(), shape.data(), owner, nullptr,
+                                to_dlpack(tensor.dtype()))
+      .cast();
 }
 
 nb::dict run(const Model& model, const Arrays& inputs) {
@@ -83,14 +85,16 @@ void bind_language_model(nb::module_& m) {
   nb::class_<LanguageModel>(m, "LanguageModel")
       .def_static(
           "load",
-          [](const std::filesystem::path& path, const std::string& driver, const std::vector<std::string>& disable, int bits,
+          [](const std::filesystem::path& path, const std::string& driver,
+             const std::vector<std::string>& disable, int bits,
              std::int64_t context) { return LanguageModel::load(path, {driver, disable, bits, context}); },
           unlocked)
       .def_prop_ro("device", &LanguageModel::device, nb::rv_policy::copy)
       .def(
           "start",
-          [](const LanguageModel& model, const std::vector<Tokens>& prompts, std::int64_t count, double temperature,
-             std::int64_t top_k, double top_p, std::uint64_t seed, const Tokens& stops, bool logits) {
+          [](const LanguageModel& model, const std::vector<Tokens>& prompts, std::int64_t count,
+             double temperature, std::int64_t top_k, double top_p, std::uint64_t seed, const Tokens& stops,
+             bool logits) {
             return model.start(prompts, {count, temperature, top_k, top_p, seed, stops, logits});
           },
           unlocked)

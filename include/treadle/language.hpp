@@ -56,7 +56,8 @@ class TREADLE_API LanguageModel {
   /// F32 [tokens, vocabulary]: the logits after each token. It drops any generation.
   Tensor logits(const Tokens& tokens) const;
 
-  /// The launches that give the logits of one step, for `rows` prompts of `length` tokens. It drops any generation.
+  /// The launches that give the logits of one step, for `rows` prompts of `length` tokens. It drops any
+  /// generation.
   Profile profile(std::int64_t rows, std::int64_t length) const;
   /// The plan of such a step.
   Inspection inspect(std::int64_t rows) const;

@@ -215,9 +215,9 @@ CompileOptions without(const std::vector<std::string>& features, kernel::Capabil
 }
 
 plan::Plan compile(graph::Graph& graph, const Capabilities& capabilities, const CompileOptions& options) {
-  graph::optimize(graph,
-                  [&](Value node) { return options.fuse && schedule::attention_fits(capabilities, node); },
-                  !options.shares_weights);
+  graph::optimize(
+      graph, [&](Value node) { return options.fuse && schedule::attention_fits(capabilities, node); },
+      !options.shares_weights);
   if (options.separate_outputs) graph::separate_outputs(graph);
   if (logging(Log::Ir)) log(Log::Ir, "graph\n{}", to_string(graph));
   for (const graph::Port& output : graph.outputs) check_storable(output.value, capabilities);

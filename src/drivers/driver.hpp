@@ -58,7 +58,8 @@ struct Batch {
   std::span<const Dispatch> dispatches;
   Recording* recording = nullptr;
   const Transfer* upload = nullptr;
-  /// Follows a recording, and is no larger than an upload. Its host bytes are filled when `done` is first true.
+  /// Follows a recording, and is no larger than an upload. Its host bytes are filled when `done` is first
+  /// true.
   const Transfer* download = nullptr;
 
   static constexpr std::size_t kMostDispatches = 128;

@@ -187,9 +187,9 @@ class Printer {
     const Buffer& buffer = kernel_.buffers[in.buffer];
     // ptxas would move a read-only load of a constant back below the wait.
     return format("{}{}",
-                  buffer.access == Access::Shared ? "shared"
+                  buffer.access == Access::Shared                     ? "shared"
                   : buffer.access == Access::Read && !buffer.constant ? "global.nc"
-                                           : "global",
+                                                                      : "global",
                   in.type.lanes > 1 ? format(".v{}", in.type.lanes) : "");
   }
 

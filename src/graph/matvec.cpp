@@ -23,8 +23,8 @@ bool is_matvec(Value x) {
   const auto extent = [&](Role role) { return product(with_role(x->roles, role, x->shape)); };
   return depth.size() == 1 && depth[0].is_constant() && depth[0].constant() >= 32 &&
          proves_multiple(depth[0], 8) && extent(Role::Row).is_constant() &&
-         extent(Role::Row).constant() <= kMostMatvecRows && estimate(extent(Role::Column)) > kMostMatvecRows &&
-         lies_along_last_axis(x->inputs[1]);
+         extent(Role::Row).constant() <= kMostMatvecRows &&
+         estimate(extent(Role::Column)) > kMostMatvecRows && lies_along_last_axis(x->inputs[1]);
 }
 
 bool is_quantized(Value x) {
@@ -33,7 +33,8 @@ bool is_quantized(Value x) {
     while (factor->kind == Kind::View || factor->widens()) factor = factor->inputs[0];
     return factor->kind == Kind::Constant || factor->kind == Kind::Unpack;
   };
-  while (x->kind == Kind::View || (x->kind == Kind::Map && std::all_of(x->inputs.begin() + 1, x->inputs.end(), is_fixed)))
+  while (x->kind == Kind::View ||
+         (x->kind == Kind::Map && std::all_of(x->inputs.begin() + 1, x->inputs.end(), is_fixed)))
     x = x->inputs[0];
   return x->kind == Kind::Unpack;
 }
@@ -41,9 +42,10 @@ bool is_quantized(Value x) {
 bool picks_matrices(Value x) {
   if (x->kind != Kind::Gather || x->rank() < 2 || x->inputs.size() != 2) return false;
   const Value picks = x->inputs[1];
-  return picks->kind == Kind::View && std::ranges::all_of(axes_of(x->shape) | std::views::drop(x->rank() - 2), [&](const Sym& axis) {
-    return axis != 0 && !depends_on(position_in_source(*picks), axis);
-  });
+  return picks->kind == Kind::View &&
+         std::ranges::all_of(axes_of(x->shape) | std::views::drop(x->rank() - 2), [&](const Sym& axis) {
+           return axis != 0 && !depends_on(position_in_source(*picks), axis);
+         });
 }
 
 }  // namespace treadle::graph

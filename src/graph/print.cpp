@@ -43,8 +43,9 @@ std::string attributes(const Node& node) {
 std::string operation_name(const Node& node) {
   if (node.kind == Kind::Map) return std::string(name_of(node.fn));
   const std::string_view kind =
-      nth(node.kind, {"input", "constant", "symbols", "iota", "argument", "scores", "view", "unpack", "map", "concat",
-                      "gather", "stored", "assign", "reduce", "contract", "attention", "scan", "scatter"});
+      nth(node.kind,
+          {"input", "constant", "symbols", "iota", "argument", "scores", "view", "unpack", "map", "concat",
+           "gather", "stored", "assign", "reduce", "contract", "attention", "scan", "scatter"});
   if (node.kind != Kind::Reduce && node.kind != Kind::Scan && !node.combines) return std::string(kind);
   return format("{}_{}", kind,
                 nth(node.reduction, {"sum", "product", "min", "max", "log_sum_exp", "arg_min", "arg_max",

@@ -6,13 +6,13 @@ namespace treadle::kernel {
 namespace {
 
 constexpr auto kOpNames = std::to_array<std::string_view>(
-    {"constant",     "thread",        "group",        "parameter",     "apply",        "load",
-     "extract",      "store",         "atomic_and",   "atomic_or",     "atomic_add",   "atomic_swap",
-     "declare",      "get",           "set",          "shuffle", "await_inputs", "barrier",      "if",
-     "loop",         "return",        "copy_async",   "commit_copies", "await_copies", "init_signal",
-     "expect_bytes", "await_signal",  "tensor_copy",  "fence_shared",  "matrix_load",  "matrix_store",
-     "matrix_fma",   "fragment_load", "fragment_fma", "group_fma",     "group_start",  "group_commit",
-     "group_await"});
+    {"constant",     "thread",       "group",         "parameter",    "apply",         "load",
+     "extract",      "store",        "atomic_and",    "atomic_or",    "atomic_add",    "atomic_swap",
+     "declare",      "get",          "set",           "shuffle",      "await_inputs",  "barrier",
+     "if",           "loop",         "return",        "copy_async",   "commit_copies", "await_copies",
+     "init_signal",  "expect_bytes", "await_signal",  "tensor_copy",  "fence_shared",  "matrix_load",
+     "matrix_store", "matrix_fma",   "fragment_load", "fragment_fma", "group_fma",     "group_start",
+     "group_commit", "group_await"});
 static_assert(kOpNames.size() == static_cast<std::size_t>(Op::GroupAwait) + 1);
 
 void print(const Kernel& kernel, const Block& block, const std::string& indent, std::string& text) {

@@ -25,27 +25,27 @@ struct Type {
 };
 
 enum class Op : std::uint8_t {
-  Constant,    // `constant`. It belongs to no block.
-  Thread,      // The thread's number in its workgroup.
-  Group,       // The workgroup's number along grid axis `immediate`.
-  Parameter,   // `Kernel::parameters[immediate]`.
-  Apply,       // fn(args...). Matrices take Mul, which is element by element.
-  Load,        // (index[, predicate]). Zero, with no access, where the predicate is false.
-  Extract,     // (vector): lane `immediate`.
-  Store,       // (index, lanes...). Here and in Load, the index counts whole accesses of `type`.
-  AtomicAnd,   // (index, word)
-  AtomicOr,    // (index, word)
-  AtomicAdd,   // (index, a U32, or an F32 where the device adds floats)
-  AtomicSwap,  // (index, variable, word): if memory equals the variable, writes the word and leaves the
-               // innermost loop. Otherwise sets the variable to what memory holds.
-  Declare,     // A variable that starts at zero.
-  Get,         // (variable)
-  Set,         // (variable, value)
-  Shuffle,     // (value): that of the thread whose number differs in the bits `immediate`.
-  AwaitInputs, // Until earlier launches are done. It opens every path of a kernel that has one.
-  Barrier,     // For the workgroup and its shared memory.
-  If,          // (condition) body
-  Loop,        // (count) body. Its result is the counter.
+  Constant,     // `constant`. It belongs to no block.
+  Thread,       // The thread's number in its workgroup.
+  Group,        // The workgroup's number along grid axis `immediate`.
+  Parameter,    // `Kernel::parameters[immediate]`.
+  Apply,        // fn(args...). Matrices take Mul, which is element by element.
+  Load,         // (index[, predicate]). Zero, with no access, where the predicate is false.
+  Extract,      // (vector): lane `immediate`.
+  Store,        // (index, lanes...). Here and in Load, the index counts whole accesses of `type`.
+  AtomicAnd,    // (index, word)
+  AtomicOr,     // (index, word)
+  AtomicAdd,    // (index, a U32, or an F32 where the device adds floats)
+  AtomicSwap,   // (index, variable, word): if memory equals the variable, writes the word and leaves the
+                // innermost loop. Otherwise sets the variable to what memory holds.
+  Declare,      // A variable that starts at zero.
+  Get,          // (variable)
+  Set,          // (variable, value)
+  Shuffle,      // (value): that of the thread whose number differs in the bits `immediate`.
+  AwaitInputs,  // Until earlier launches are done. It opens every path of a kernel that has one.
+  Barrier,      // For the workgroup and its shared memory.
+  If,           // (condition) body
+  Loop,         // (count) body. Its result is the counter.
   Return,
 
   // Asynchronous copies from buffer `source` to shared memory.

@@ -14,7 +14,8 @@ struct Pass {
   ops::Context context;
   Sym capacity;
 
-  /// Adds a cache as an input of the graph, writes `lines` at the tokens' positions, and gives it as it then is.
+  /// Adds a cache as an input of the graph, writes `lines` at the tokens' positions, and gives it as it then
+  /// is.
   ops::Value remember(ops::Value lines) const {
     Shape shape = lines->shape;
     shape[2] = capacity;

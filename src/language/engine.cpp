@@ -21,7 +21,9 @@ constexpr std::size_t kMostRecordings = 64;
 /// Few rows get a plan of their own, with matrix-vector products. More share one, for which this is 0.
 int64_t fixed_rows(int64_t rows) { return rows <= graph::kMostMatvecRows ? rows : 0; }
 
-drivers::Transfer transfer(const Place& place, std::span<std::byte> host) { return {place.buffer.get(), host, place.offset}; }
+drivers::Transfer transfer(const Place& place, std::span<std::byte> host) {
+  return {place.buffer.get(), host, place.offset};
+}
 
 double gibibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
 
@@ -41,7 +43,8 @@ Engine::Engine(std::unique_ptr<Decoder> decoder, const LanguageOptions& options)
       token_bytes_.push_back(ops::fixed(cache.shape[1] * cache.shape[3]) * size_of(cache.dtype));
   } catch (const OutOfMemoryError& error) {
     fail<OutOfMemoryError>("the model is too large for {}{} ({})", device_.adapter.info.name,
-                           options.weight_bits == 4 ? "" : "; quantised weights take less memory", error.what());
+                           options.weight_bits == 4 ? "" : "; quantised weights take less memory",
+                           error.what());
   }
   prompt_ = resources_.allocate(kMostChunk * 4);
   settings_ = resources_.allocate(sizeof(SamplerSettings));
@@ -59,7 +62,8 @@ Executable& Engine::plan(const std::string& name, const std::function<void(graph
   if (const auto found = plans_.find(name); found != plans_.end()) return *found->second;
   graph::Graph graph;
   build(graph);
-  auto executable = std::make_unique<Executable>(compile(graph, capabilities_, {.fuse = fuses_, .shares_weights = true}), resources_);
+  auto executable = std::make_unique<Executable>(
+      compile(graph, capabilities_, {.fuse = fuses_, .shares_weights = true}), resources_);
   log(Log::Timings, "planned {}, in {} steps", name, executable->plan().steps.size());
   return *(plans_[name] = std::move(executable));
 }
@@ -78,15 +82,17 @@ void Engine::reset(int64_t rows, int64_t length) {
     caches_.clear();
     try {
       for (const int64_t bytes : token_bytes_) {
-        check<OutOfMemoryError>(rows * capacity * bytes <= capabilities_.max_binding_bytes, "the device binds at most {} bytes at once",
-                                capabilities_.max_binding_bytes);
+        check<OutOfMemoryError>(rows * capacity * bytes <= capabilities_.max_binding_bytes,
+                                "the device binds at most {} bytes at once", capabilities_.max_binding_bytes);
         caches_.push_back(resources_.allocate(rows * capacity * bytes));
       }
     } catch (const OutOfMemoryError& error) {
       caches_.clear();
-      fail<OutOfMemoryError>("the cache for {} x {} tokens takes {:.2f} GiB, which is too large for {}; ask for fewer tokens or prompts ({})",
-                             rows, length, gibibytes(rows * capacity * std::ranges::fold_left(token_bytes_, 0, std::plus())),
-                             device_.adapter.info.name, error.what());
+      fail<OutOfMemoryError>(
+          "the cache for {} x {} tokens takes {:.2f} GiB, which is too large for {}; ask for fewer tokens or "
+          "prompts ({})",
+          rows, length, gibibytes(rows * capacity * std::ranges::fold_left(token_bytes_, 0, std::plus())),
+          device_.adapter.info.name, error.what());
     }
     tokens_ = resources_.allocate(rows * 4);
     positions_ = resources_.allocate(rows * 4);
@@ -97,7 +103,9 @@ void Engine::reset(int64_t rows, int64_t length) {
   // A step reads places past its position. They get no weight, but must be finite.
   Executable::Replay all;
   for (std::size_t i = 0; i < caches_.size(); ++i) {
-    const Executable::Replay one = plan("an eraser", build_eraser).bind({{"count", rows_ * capacity_ * token_bytes_[i] / 16}}, {caches_[i]});
+    const Executable::Replay one =
+        plan("an eraser", build_eraser)
+            .bind({{"count", rows_ * capacity_ * token_bytes_[i] / 16}}, {caches_[i]});
     all.dispatches.append_range(one.dispatches);
   }
   launch(std::move(all));
@@ -105,7 +113,8 @@ void Engine::reset(int64_t rows, int64_t length) {
 
 std::vector<Place> Engine::inputs(const Place& tokens, const Place& logits, int64_t row) const {
   std::vector<Place> places{tokens, positions_};
-  for (std::size_t i = 0; i < caches_.size(); ++i) places.push_back({caches_[i].buffer, row * capacity_ * token_bytes_[i]});
+  for (std::size_t i = 0; i < caches_.size(); ++i)
+    places.push_back({caches_[i].buffer, row * capacity_ * token_bytes_[i]});
   if (logits.buffer) places.push_back(logits);
   return places;
 }
@@ -113,16 +122,22 @@ std::vector<Place> Engine::inputs(const Place& tokens, const Place& logits, int6
 void Engine::read_prompt(int64_t row, std::span<const std::int32_t> tokens, std::span<std::byte> logits) {
   if (tokens.empty()) return;
   const bool with_logits = !logits.empty();
-  Executable& pass = plan(with_logits ? "a prompt with logits" : "a prompt",
-                          [&](graph::Graph& graph) { build_prompt(graph, *decoder_, weights_, with_logits); });
+  Executable& pass = plan(with_logits ? "a prompt with logits" : "a prompt", [&](graph::Graph& graph) {
+    build_prompt(graph, *decoder_, weights_, with_logits);
+  });
   const int64_t line = vocabulary_ * 4;
-  const int64_t chunk = std::min(std::ssize(tokens), with_logits ? std::clamp<int64_t>(kMostLogitBytes / line, 1, kMostChunk) : kMostChunk);
+  const int64_t chunk =
+      std::min(std::ssize(tokens),
+               with_logits ? std::clamp<int64_t>(kMostLogitBytes / line, 1, kMostChunk) : kMostChunk);
   const Place results = with_logits ? resources_.allocate(chunk * line) : Place();
   for (int64_t first = 0; first < std::ssize(tokens); first += chunk) {
     const int64_t count = std::min(chunk, std::ssize(tokens) - first);
     upload(prompt_, std::as_bytes(tokens.subspan(first, count)));
-    launch(pass.bind(Extents{1, count, first, first + count, capacity_}.sizes(), inputs(prompt_, results, row)));
-    if (with_logits) device_.device->run({}, nullptr, std::array{transfer(results, logits.subspan(first * line, count * line))});
+    launch(
+        pass.bind(Extents{1, count, first, first + count, capacity_}.sizes(), inputs(prompt_, results, row)));
+    if (with_logits)
+      device_.device->run({}, nullptr,
+                          std::array{transfer(results, logits.subspan(first * line, count * line))});
   }
 }
 
@@ -138,9 +153,11 @@ void Engine::begin_steps(Tokens tokens, Tokens positions, SamplerKind kind, Samp
 /// One recording serves a range of positions, and reads at most an eighth more of the cache than it needs.
 Extents Engine::step_extents(int64_t least, int64_t most) const {
   const auto grain = [](int64_t position) {
-    return std::max(kCacheStep, static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(position))) / 8);
+    return std::max(kCacheStep,
+                    static_cast<int64_t>(std::bit_floor(static_cast<std::uint64_t>(position))) / 8);
   };
-  return {rows_, 1, least / grain(least) * grain(least), std::min(round_up(most + 1, grain(most)), capacity_), capacity_};
+  return {rows_, 1, least / grain(least) * grain(least), std::min(round_up(most + 1, grain(most)), capacity_),
+          capacity_};
 }
 
 void Engine::queue_step(int64_t least, int64_t most) {
@@ -148,10 +165,13 @@ void Engine::queue_step(int64_t least, int64_t most) {
   if (steps_.size() > kMostRecordings) steps_.clear();
   std::shared_ptr<RecordedStep>& step = steps_[{extents.floor, extents.span, sampler_}];
   if (!step) {
-    Executable& sampler = plan(format("a sampler of {} rows: {} {} {}", fixed_rows(rows_), sampler_.draws, sampler_.top_k, sampler_.top_p),
-                               [&](graph::Graph& graph) { build_sampler(graph, sampler_, fixed_rows(rows_), vocabulary_); });
+    Executable& sampler =
+        plan(format("a sampler of {} rows: {} {} {}", fixed_rows(rows_), sampler_.draws, sampler_.top_k,
+                    sampler_.top_p),
+             [&](graph::Graph& graph) { build_sampler(graph, sampler_, fixed_rows(rows_), vocabulary_); });
     RecordedStep fresh{{step_plan(rows_).bind(extents.sizes(), inputs(tokens_, logits_)),
-                        sampler.bind(extents.sizes(), {tokens_, positions_, settings_, logits_})}, nullptr};
+                        sampler.bind(extents.sizes(), {tokens_, positions_, settings_, logits_})},
+                       nullptr};
     std::vector<drivers::Dispatch> both = fresh.parts[0].dispatches;
     both.append_range(fresh.parts[1].dispatches);
     fresh.recording = device_.device->record(both);
@@ -160,7 +180,8 @@ void Engine::queue_step(int64_t least, int64_t most) {
   }
   Flight flight{step, Tokens(rows_)};
   const drivers::Transfer download = transfer(tokens_, std::as_writable_bytes(std::span(flight.tokens)));
-  flight.work = device_.device->start({.dispatches{}, .recording = step->recording.get(), .download = &download});
+  flight.work =
+      device_.device->start({.dispatches{}, .recording = step->recording.get(), .download = &download});
   flights_.push_back(std::move(flight));
   ++steps_queued_;
 }

@@ -55,7 +55,8 @@ class Engine {
   /// The plan called `name`, which is built on first use.
   runtime::Executable& plan(const std::string& name, const std::function<void(graph::Graph&)>& build);
   /// Those of a pass over all rows, or over one.
-  std::vector<runtime::Place> inputs(const runtime::Place& tokens, const runtime::Place& logits, int64_t row = 0) const;
+  std::vector<runtime::Place> inputs(const runtime::Place& tokens, const runtime::Place& logits,
+                                     int64_t row = 0) const;
   Extents step_extents(int64_t least, int64_t most) const;
   void launch(runtime::Executable::Replay replay);
   void upload(const runtime::Place& place, std::span<const std::byte> bytes);

@@ -10,7 +10,8 @@ namespace {
 
 class ExportedDecoder final : public Decoder {
  public:
-  ExportedDecoder(const std::filesystem::path& folder, const nlohmann::ordered_json& json) : importer_(json.at("graph").dump()) {
+  ExportedDecoder(const std::filesystem::path& folder, const nlohmann::ordered_json& json)
+      : importer_(json.at("graph").dump()) {
     std::map<std::string, Bytes> files;
     for (const auto& entry : json.at("weights")) {
       const auto extents = entry.at("shape").get<std::vector<int64_t>>();
@@ -27,15 +28,19 @@ class ExportedDecoder final : public Decoder {
 
   ops::Value logits(const Pass& pass) override {
     ops::Values inputs;
-    for (const auto& [dtype, shape, data] : weights_) inputs.push_back(graph::constant(pass.graph, dtype, shape, data));
-    for (const ops::Value x : {pass.tokens, pass.context.positions}) inputs.push_back(ops::cast(x, DType::I64));
+    for (const auto& [dtype, shape, data] : weights_)
+      inputs.push_back(graph::constant(pass.graph, dtype, shape, data));
+    for (const ops::Value x : {pass.tokens, pass.context.positions})
+      inputs.push_back(ops::cast(x, DType::I64));
     const auto attention = [&](aten::Call& in) {
       const ops::Value keys = pass.remember(in[1]);
       return ops::attend_to_cache(in[0], keys, pass.remember(in[2]), pass.context, in.integer("window"),
                                   {in.real("scale"), in.real("softcap")});
     };
     const auto routed = [](aten::Call& in) { return ops::routed_matmul(in[0], in[1], in[2]); };
-    return importer_.build(pass.graph, inputs, {{"treadle::attention", attention}, {"treadle::routed_linear", routed}}).at(0);
+    return importer_
+        .build(pass.graph, inputs, {{"treadle::attention", attention}, {"treadle::routed_linear", routed}})
+        .at(0);
   }
 
  private:

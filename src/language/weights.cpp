@@ -23,21 +23,25 @@ constexpr int kBlock = 32;
 using Block = std::array<float, kBlock>;
 
 /// A code is `zero` plus a weight over its block's scale.
-int code_of(float weight, float inverse, float zero) { return static_cast<int>(std::clamp(weight * inverse + zero + 0.5F, 0.0F, 2 * zero - 1)); }
+int code_of(float weight, float inverse, float zero) {
+  return static_cast<int>(std::clamp(weight * inverse + zero + 0.5F, 0.0F, 2 * zero - 1));
+}
 
 /// The BF16 scale that errs least, of a few. Its sign gives the largest weight the side with the extra code.
 float scale_for(const Block& block, float zero) {
   const float largest = std::ranges::max(block, {}, [](float x) { return std::abs(x); });
   std::pair<float, float> best{INFINITY, 1};
   for (const float reach : {-1.0F, -0.5F, 0.0F, 0.4F, 0.8F}) {
-    const auto scale = std::bit_cast<float>(std::bit_cast<std::uint32_t>(-largest / (zero + reach)) & 0xffff0000);
+    const auto scale =
+        std::bit_cast<float>(std::bit_cast<std::uint32_t>(-largest / (zero + reach)) & 0xffff0000);
     if (!std::isnormal(scale)) continue;
     Block errors{};
     std::ranges::transform(block, errors.begin(), [&, inverse = 1 / scale](float x) {
       const float error = x * inverse + zero - static_cast<float>(code_of(x, inverse, zero));
       return error * error;
     });
-    best = std::min(best, {std::reduce(errors.begin(), errors.end()) * std::pow(scale / largest, 2.0F), scale});
+    best =
+        std::min(best, {std::reduce(errors.begin(), errors.end()) * std::pow(scale / largest, 2.0F), scale});
   }
   return best.second;
 }
@@ -48,7 +52,8 @@ std::pair<Bytes, Bytes> quantize(Value weights, int bits) {
   const int size = size_of(weights->dtype);
   std::vector<float> halves(size == 2 ? 1 << 16 : 0);
   for (std::size_t i = 0; i < halves.size(); ++i)
-    halves[i] = static_cast<float>(Scalar::load(weights->dtype, reinterpret_cast<const std::byte*>(&i)).as_float());
+    halves[i] =
+        static_cast<float>(Scalar::load(weights->dtype, reinterpret_cast<const std::byte*>(&i)).as_float());
 
   const int64_t blocks = weights->count().constant() / kBlock;
   const Bytes codes = Bytes::allocate(blocks * kBlock * bits / 8);
@@ -58,21 +63,28 @@ std::pair<Bytes, Bytes> quantize(Value weights, int bits) {
     for (int64_t i = task * kTask; i < std::min((task + 1) * kTask, blocks); ++i) {
       Block block{};
       std::array<std::uint16_t, kBlock> narrow{};
-      std::memcpy(size == 2 ? static_cast<void*>(narrow.data()) : block.data(), weights->data.data() + i * kBlock * size, std::size_t{kBlock} * size);
-      if (size == 2) std::ranges::transform(narrow, block.begin(), [&](std::uint16_t x) { return halves[x]; });
-      check(std::ranges::all_of(block, [](float x) { return std::isfinite(x); }), "weights that are not finite cannot be quantised");
+      std::memcpy(size == 2 ? static_cast<void*>(narrow.data()) : block.data(),
+                  weights->data.data() + i * kBlock * size, std::size_t{kBlock} * size);
+      if (size == 2)
+        std::ranges::transform(narrow, block.begin(), [&](std::uint16_t x) { return halves[x]; });
+      check(std::ranges::all_of(block, [](float x) { return std::isfinite(x); }),
+            "weights that are not finite cannot be quantised");
       const float scale = scale_for(block, zero);
       const auto top = static_cast<std::uint16_t>(std::bit_cast<std::uint32_t>(scale) >> 16);
       std::memcpy(scales.data() + i * 2, &top, 2);
       const auto code = [&, inverse = 1 / scale](int k) { return code_of(block[k], inverse, zero); };
       for (int k = 0; k < kBlock; k += 8 / bits)
-        codes.data()[(i * kBlock + k) * bits / 8] = static_cast<std::byte>(bits == 8 ? code(k) : code(k) | code(k + 1) << 4);
+        codes.data()[(i * kBlock + k) * bits / 8] =
+            static_cast<std::byte>(bits == 8 ? code(k) : code(k) | code(k + 1) << 4);
     }
   });
   return {codes, scales};
 }
 
-bool is_weights(Value x) { return graph::is_constant(x) && computed_as(x->dtype) == DType::F32 && x->rank() >= 2 && x->conditions.empty(); }
+bool is_weights(Value x) {
+  return graph::is_constant(x) && computed_as(x->dtype) == DType::F32 && x->rank() >= 2 &&
+         x->conditions.empty();
+}
 
 /// The input of `node` that may be weights.
 std::optional<int> weights_input(Value node) {
@@ -90,7 +102,8 @@ graph::Values products_behind(Value x) {
 
 WeightStore::Key WeightStore::key_of(Value weights) {
   const bool viewed = weights->kind == Kind::View;
-  return {(viewed ? weights->inputs[0] : weights)->data.data(), weights->shape,
+  return {(viewed ? weights->inputs[0] : weights)->data.data(),
+          weights->shape,
           {viewed ? position_in_source(*weights) : flatten(axes_of(weights->shape), weights->shape)}};
 }
 
@@ -112,8 +125,8 @@ Value WeightStore::replacement(Value weights) const {
   graph::Graph& graph = *weights->graph;
   if (entry.bits == 0) return graph::constant(graph, weights->dtype, weights->shape, entry.data);
   const Value scales = graph::constant(graph, DType::BF16, {weights->count() / kBlock}, entry.scales);
-  return ops::dequantize(ops::unpack(graph, entry.data, weights->shape, entry.bits, 1 << (entry.bits - 1)), scales, {},
-                         weights->rank() - 1, kBlock, weights->dtype);
+  return ops::dequantize(ops::unpack(graph, entry.data, weights->shape, entry.bits, 1 << (entry.bits - 1)),
+                         scales, {}, weights->rank() - 1, kBlock, weights->dtype);
 }
 
 void WeightStore::prepare(graph::Graph& graph) {
@@ -121,7 +134,8 @@ void WeightStore::prepare(graph::Graph& graph) {
   const graph::Values order = graph.order();
   std::map<Value, int> bits;
   for (const Value x : products_behind(graph.outputs[0].value)) {
-    if (x->kind == Kind::Contract && x->shape.back() == graph.outputs[0].value->shape.back()) bits[x] = bits_ == 0 ? 0 : 8;
+    if (x->kind == Kind::Contract && x->shape.back() == graph.outputs[0].value->shape.back())
+      bits[x] = bits_ == 0 ? 0 : 8;
   }
   for (const Value node : order) {
     for (const Value x : graph::picks_matrices(node) ? products_behind(node->inputs[1]) : graph::Values()) {

@@ -20,7 +20,9 @@ Value for_each_head(Value x, Value queries) {
 
 Value causally(Value x, const AttentionOptions& options) {
   const Coordinates at = axes_of(x->shape);
-  return options.causal ? graph::view(x, x->shape, at, {{at[2] + options.earlier_keys - at[3]}, Scalar::lowest(x->dtype)}) : x;
+  return options.causal ? graph::view(x, x->shape, at,
+                                      {{at[2] + options.earlier_keys - at[3]}, Scalar::lowest(x->dtype)})
+                        : x;
 }
 
 Value bias_for(Value logits, Value mask) {

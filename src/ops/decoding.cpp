@@ -16,18 +16,21 @@ Value matmul_in_tiles(Value x, Value weights, Value experts) {
   constexpr int kTile = 32;
   const Sym& rows = x->shape[0];
   const Sym& count = weights->shape[0];
-  const Value hits = cast(equal(unsqueeze(cast(experts, DType::I32), {1}), numbers_along(x, {1, count}, 1)), DType::I32);
+  const Value hits =
+      cast(equal(unsqueeze(cast(experts, DType::I32), {1}), numbers_along(x, {1, count}, 1)), DType::I32);
   const Value tiles_of = (ops::reduce(Reduction::Sum, hits, {0}) + (kTile - 1)) / kTile;
   const Value ends = ops::scan(Reduction::Sum, tiles_of, 1);
   const Value ranks = ops::scan(Reduction::Sum, hits, 0) - 1;
-  const Value slots = squeeze(ops::reduce(Reduction::Sum, hits * ((ends - tiles_of) * kTile + ranks), {1}), {1});
+  const Value slots =
+      squeeze(ops::reduce(Reduction::Sum, hits * ((ends - tiles_of) * kTile + ranks), {1}), {1});
 
   // Tiles past the last that is needed repeat it, so they read no further expert.
   const Sym tiles = min(rows / kTile + count, rows);
   const Value tile = minimum(numbers_along(x, {tiles, 1}, 0), graph::slice(ends, 1, count - 1, 1) - 1);
   const Value owners = squeeze(ops::reduce(Reduction::Sum, cast(~less(tile, ends), DType::I32), {1}), {1});
-  const Value sources = scatter_elements(graph::full(*x->graph, {tiles * kTile}, Scalar::of_int(DType::I32, 0)), slots,
-                                         numbers_along(x, {rows}, 0), 0);
+  const Value sources =
+      scatter_elements(graph::full(*x->graph, {tiles * kTile}, Scalar::of_int(DType::I32, 0)), slots,
+                       numbers_along(x, {rows}, 0), 0);
   const Value products = matmul(ops::reshape(take(x, sources, 0), {tiles, kTile, x->shape[1]}),
                                 swap_last_axes(take(weights, owners, 0)));
   return take(ops::reshape(products, {tiles * kTile, weights->shape[1]}), slots, 0);
@@ -40,7 +43,9 @@ Value rotate(Value x, Value cosines, Value sines, bool interleaved) {
             !proves_less(x->shape[3], cosines->shape[2] * 2),
         "angles of shape {} do not fit heads of shape {}", shape_text(cosines->shape), shape_text(x->shape));
   const Sym& pairs = cosines->shape[2];
-  const auto half = [&](int i) { return widen(interleaved ? graph::slice(x, 3, i, pairs, 2) : graph::slice(x, 3, pairs * i, pairs)); };
+  const auto half = [&](int i) {
+    return widen(interleaved ? graph::slice(x, 3, i, pairs, 2) : graph::slice(x, 3, pairs * i, pairs));
+  };
   const Value c = widen(unsqueeze(cosines, {1}));
   const Value s = widen(unsqueeze(sines, {1}));
   Values pieces{narrow(half(0) * c - half(1) * s, x->dtype), narrow(half(1) * c + half(0) * s, x->dtype)};
@@ -55,7 +60,8 @@ Value rotate(Value x, Value cosines, Value sines, bool interleaved) {
 Value write_cache(Value cache, Value x, Value positions) {
   check(cache->rank() == 4 && cache->dtype == x->dtype, "{}{} is not a cache for {}{}", cache->dtype,
         shape_text(cache->shape), x->dtype, shape_text(x->shape));
-  for (const int axis : {0, 1, 3}) same_size(*x->graph, cache->shape[axis], x->shape[axis], "the sizes of a cache and its new lines");
+  for (const int axis : {0, 1, 3})
+    same_size(*x->graph, cache->shape[axis], x->shape[axis], "the sizes of a cache and its new lines");
   return graph::scatter(cache, x, {expand(unsqueeze(positions, {1, 3}), x->shape)}, {2}, axes_of(x->shape));
 }
 
@@ -71,7 +77,8 @@ Value attend_to_cache(Value queries, Value keys, Value values, const Context& co
     const Value age = unsqueeze(cast(context.positions, DType::I32), {1, 3}) - key;
     options.seen = window > 0 ? less(-1, age) & less(age, static_cast<double>(window)) : less(-1, age);
   }
-  return attention(queries, graph::slice(keys, 2, first, length), graph::slice(values, 2, first, length), options);
+  return attention(queries, graph::slice(keys, 2, first, length), graph::slice(values, 2, first, length),
+                   options);
 }
 
 Value routed_matmul(Value x, Value weights, Value experts) {

@@ -16,9 +16,9 @@ Value write_cache(Value cache, Value x, Value positions);
 
 /// Where queries stand among the keys of a cache.
 struct Context {
-  Value positions;  ///< [batch, length]
-  Sym span;         ///< Above each row's last position.
-  Sym floor = 0;    ///< At or below every position.
+  Value positions;            ///< [batch, length]
+  Sym span;                   ///< Above each row's last position.
+  Sym floor = 0;              ///< At or below every position.
   bool ends_at_span = false;  ///< Each row's positions are known to be the last before `span`.
 };
 

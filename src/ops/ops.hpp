@@ -189,7 +189,8 @@ struct AttentionOptions {
   Value seen{};          ///< A further Bool mask, which leaves each query some key.
 };
 
-/// [batch, length, heads * width] as [batch, heads, length, width], and back. One with four axes is left as it is.
+/// [batch, length, heads * width] as [batch, heads, length, width], and back. One with four axes is left as
+/// it is.
 Value split_heads(Value x, const Sym& heads);
 Value join_heads(Value x);
 /// Each input is [batch, heads, length, width]. Adjacent heads of the queries may share keys and values.

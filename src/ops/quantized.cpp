@@ -6,9 +6,11 @@
 namespace treadle::ops {
 
 Value unpack(graph::Graph& graph, const Bytes& packed, const Shape& shape, int bits, int zero) {
-  check<UnsupportedError>(bits == 2 || bits == 4 || bits == 8, "weights of {} bits are not supported; they may have 2, 4 or 8", bits);
+  check<UnsupportedError>(bits == 2 || bits == 4 || bits == 8,
+                          "weights of {} bits are not supported; they may have 2, 4 or 8", bits);
   const auto size = static_cast<int64_t>(packed.size());
-  check(size > 0 && size == ceil_div(fixed(product(shape)) * bits, 8), "{} bytes do not hold {} codes of {} bits", size, shape_text(shape), bits);
+  check(size > 0 && size == ceil_div(fixed(product(shape)) * bits, 8),
+        "{} bytes do not hold {} codes of {} bits", size, shape_text(shape), bits);
   Bytes words = packed;
   if (size % 4 != 0) {
     words = Bytes::allocate(round_up(size, 4));

@@ -5,8 +5,8 @@
 namespace treadle::ops {
 namespace {
 
-/// Keeps the fewest of the largest logits whose weights reach `wanted`. It finds the least of them a byte at a
-/// time, by weighing what lies above each of 256 guesses, which takes far fewer launches than a sort.
+/// Keeps the fewest of the largest logits whose weights reach `wanted`. It finds the least of them a byte at
+/// a time, by weighing what lies above each of 256 guesses, which takes far fewer launches than a sort.
 Value keep_heaviest(Value logits, Value weights, Value wanted) {
   constexpr int kGuesses = 256;
   const Value keys = ordered_keys(logits);
@@ -15,7 +15,8 @@ Value keep_heaviest(Value logits, Value weights, Value wanted) {
   for (int bit = 24; bit >= 0; bit -= 8) {
     const Value below = less(unsqueeze(keys, {1}), least + guess * (1 << bit));
     const Value above = ops::reduce(Reduction::Sum, where(below, 0, unsqueeze(weights, {1})), {2});
-    least = least + ops::reduce(Reduction::Max, where(less(above, unsqueeze(wanted, {1})), 0, guess), {1}) * (1 << bit);
+    least = least + ops::reduce(Reduction::Max, where(less(above, unsqueeze(wanted, {1})), 0, guess), {1}) *
+                        (1 << bit);
   }
   return where(less(keys, squeeze(least, {1})), -INFINITY, logits);
 }

@@ -84,13 +84,13 @@ Value search_sorted(Value sorted, Value values, bool after_equals) {
         "values of shape {} do not fit sorted rows of shape {}", shape_text(values->shape),
         shape_text(sorted->shape));
   const Value sought = ordered_keys(values);
-  return count_before(
-      graph::full(*values->graph, values->shape, Scalar::of_int(DType::I32, 0)), fixed(sorted->shape.back()),
-      [&](Value position) {
-        const Value other =
-            ordered_keys(sorted->rank() == 1 ? take(sorted, position, 0) : gather_elements(sorted, position, -1));
-        return apply(after_equals ? Fn::Le : Fn::Lt, {other, sought});
-      });
+  return count_before(graph::full(*values->graph, values->shape, Scalar::of_int(DType::I32, 0)),
+                      fixed(sorted->shape.back()), [&](Value position) {
+                        const Value other =
+                            ordered_keys(sorted->rank() == 1 ? take(sorted, position, 0)
+                                                             : gather_elements(sorted, position, -1));
+                        return apply(after_equals ? Fn::Le : Fn::Lt, {other, sought});
+                      });
 }
 
 }  // namespace treadle::ops

@@ -5,11 +5,12 @@
 #include <random>
 #include <sstream>
 
-#include "treadle/treadle.hpp"
 #include "base/log.hpp"
+#include "treadle/treadle.hpp"
 
 std::optional<std::filesystem::path> treadle::cache_folder() {
-  for (const auto& [variable, below] : {std::pair("TREADLE_CACHE", ""), {"XDG_CACHE_HOME", "treadle"}, {"HOME", ".cache/treadle"}}) {
+  for (const auto& [variable, below] :
+       {std::pair("TREADLE_CACHE", ""), {"XDG_CACHE_HOME", "treadle"}, {"HOME", ".cache/treadle"}}) {
     if (const std::filesystem::path base = setting(variable); !base.empty()) return base / below;
   }
   return std::nullopt;
@@ -27,7 +28,8 @@ std::string digest_of(std::string_view text) { return digest(std::as_bytes(std::
 CacheEntry::CacheEntry(const OpenDevice& device, std::string_view kind, std::string_view key) {
   const drivers::Adapter& adapter = device.adapter;
   if (const auto folder = cache_folder())
-    path_ = *folder / kind / digest_of(format("{} {} {} {}", adapter.info.driver, adapter.info.name, adapter.version, key));
+    path_ = *folder / kind /
+            digest_of(format("{} {} {} {}", adapter.info.driver, adapter.info.name, adapter.version, key));
 }
 
 std::string CacheEntry::read() const {

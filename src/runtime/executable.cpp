@@ -69,7 +69,9 @@ Tensors Executable::run(const std::vector<Tensor>& inputs, const Sizes& sizes) {
 
 void Executable::check_status() {
   Status status{};
-  if (plan_.status) resources_.device().run({}, nullptr, std::array{transfer(*plan_.status, std::as_writable_bytes(std::span(status)))});
+  if (plan_.status)
+    resources_.device().run({}, nullptr,
+                            std::array{transfer(*plan_.status, std::as_writable_bytes(std::span(status)))});
   raise_faults(status);
 }
 
@@ -109,7 +111,8 @@ Profile Executable::time(const Replay& replay) {
 
 Executable::Replay Executable::bind(const Sizes& sizes, const std::vector<Place>& inputs) {
   for (const Sym& requirement : plan_.requirements) {
-    check<UnsupportedError>(evaluate(requirement, sizes) >= 0, "the model needs {} to be 0 or more, but it is {}", requirement,
+    check<UnsupportedError>(evaluate(requirement, sizes) >= 0,
+                            "the model needs {} to be 0 or more, but it is {}", requirement,
                             evaluate(requirement, sizes));
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) {

@@ -31,7 +31,8 @@ kernel::Kernel in_runs(const Group& group) {
   const Shape& shape = computed(group.result)->shape;
   const Sym count = treadle::product(shape);
   // A tiny tensor waits on the length of each thread's code, so a thread takes no more than fills a word.
-  const int wanted = proves_less(count, 1025) ? std::max(4 / size_of(group.result->dtype), 1) : natural_lanes(group.result->dtype);
+  const int wanted = proves_less(count, 1025) ? std::max(4 / size_of(group.result->dtype), 1)
+                                              : natural_lanes(group.result->dtype);
   const bool flat = is_flat(group);
   // Elements that do not fill a run go one by one, unless there are too few of the others to matter.
   const int lanes = flat || !proves_less(count, kFewElements) ? wanted : lanes_dividing(count, wanted);

@@ -83,7 +83,8 @@ void Evaluator::write(graph::Value result, const Run& run) {
 void Evaluator::rehearse(graph::Value result, const Run& run) {
   const auto faults = std::exchange(faults_, {});
   for (const graph::Value x : written_with(result)) read(x == result ? body_of(x) : x, run);
-  for (std::size_t i = 2; result->kind == Kind::Assign && i < result->inputs.size(); ++i) read(result->inputs[i], run);
+  for (std::size_t i = 2; result->kind == Kind::Assign && i < result->inputs.size(); ++i)
+    read(result->inputs[i], run);
   faults_ = faults;
 }
 
@@ -271,11 +272,13 @@ Values Evaluator::unpack(graph::Value node, const Coordinates& at, const Part& p
   const int count = std::max(part.lanes / in_word, 1);
   const graph::Value packed = node->inputs[0];
   Values values;
-  for (Value word : evaluate(packed, unflatten(first / in_word + lane(count), packed->shape), {count, 0, part.active})) {
+  for (Value word :
+       evaluate(packed, unflatten(first / in_word + lane(count), packed->shape), {count, 0, part.active})) {
     word = word >> b_.index(first % in_word * bits);
     for (int low = 0; low < std::min(part.lanes, in_word) * bits; low += bits) {
       const int exponent = kMantissa - low % 16;
-      const Value biased = (word >> (low / 16 * 16) | 0xffff0000U) & (((1 << bits) - 1) << low % 16 | (127 + exponent) << kMantissa);
+      const Value biased = (word >> (low / 16 * 16) | 0xffff0000U) &
+                           (((1 << bits) - 1) << low % 16 | (127 + exponent) << kMantissa);
       values.push_back(bitcast(biased, DType::F32) - ((1 << exponent) + node->fill.as_float()));
     }
   }

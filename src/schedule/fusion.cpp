@@ -111,7 +111,8 @@ class Fuser {
       groups_.push_back({node, body});
       if (body != node) {
         groups_.back().nodes.push_back(node);
-        for (const Value input : std::span(node->inputs).subspan(node->kind == Kind::View ? 0 : 1)) uses_[input->id].insert(own);
+        for (const Value input : std::span(node->inputs).subspan(node->kind == Kind::View ? 0 : 1))
+          uses_[input->id].insert(own);
         return;
       }
       uses = {own};
@@ -125,7 +126,8 @@ class Fuser {
       for (std::size_t i = node->in_place ? 1 : 0; i < node->inputs.size(); ++i) {
         Use passed = use_of_input(*node, i, use);
         if (is_unwieldy(passed.at))
-          passed = {use.group, axes_of(node->inputs[i]->shape), false, std::clamp(passed.rate, Rate::Repeated, Rate::InnerLoop)};
+          passed = {use.group, axes_of(node->inputs[i]->shape), false,
+                    std::clamp(passed.rate, Rate::Repeated, Rate::InnerLoop)};
         uses_[node->inputs[i]->id].insert(std::move(passed));
       }
     }
@@ -168,7 +170,8 @@ class Fuser {
     if (is_free(node) || origin.has_scores || graph::is_quantized(node)) return true;
     if (node->kind == Kind::Gather && !uses.empty() && is_read_in_place(node, uses)) return true;
     if (!fuse_ || node->kind == Kind::Stored || node->kind == Kind::Scatter) return false;
-    if (std::ranges::any_of(uses, [](const Use& use) { return use.rate >= Rate::Prologue; })) return is_part_of_norm(node, uses);
+    if (std::ranges::any_of(uses, [](const Use& use) { return use.rate >= Rate::Prologue; }))
+      return is_part_of_norm(node, uses);
     if (is_worth_repeating(node, uses)) return true;
     if (uses.begin()->group != uses.rbegin()->group) return is_shared_out(node, uses);
     if (uses.size() > kMaxUses) return false;
@@ -189,7 +192,8 @@ class Fuser {
     const Value product = origins_[node->id].anchor;
     if (!product || !graph::is_matvec(product) || node->shape != product->shape) return false;
     Sym rest = node->count();
-    for (const auto some : uses | std::views::chunk_by([](const Use& a, const Use& b) { return a.group == b.group; })) {
+    for (const auto some :
+         uses | std::views::chunk_by([](const Use& a, const Use& b) { return a.group == b.group; })) {
       const std::set<Use> own(some.begin(), some.end());
       const Group& group = groups_[own.begin()->group];
       if (own.size() > kMaxUses || !can_anchor(product, group, own)) return false;
@@ -210,15 +214,18 @@ class Fuser {
   /// Whether the node belongs to a norm that only matrix-vector products use.
   bool is_part_of_norm(Value node, const std::set<Use>& uses) const {
     const Value sum = origins_[node->id].anchor;
-    return (node->kind == Kind::Map || node->kind == Kind::Reduce) && !node->weights && std::ranges::all_of(uses, [&](const Use& use) {
-      if (use.rate < Rate::Prologue) return false;
-      if (use.rate == Rate::Statistic && node->kind == Kind::Map) return true;
-      const Sym depth = depth_of(*groups_[use.group].anchors[0])[0];
-      const bool sums_row = sum && sum->kind == Kind::Reduce && sum->reduction == graph::Reduction::Sum &&
-                            computed_as(sum->dtype) == DType::F32 && sum->axes == std::vector{sum->rank() - 1} &&
-                            sum->inputs[0]->shape.back() == depth;
-      return sums_row && (node != sum || !depends_on(flatten(use.at, node->shape), along_depth(depth)));
-    });
+    return (node->kind == Kind::Map || node->kind == Kind::Reduce) && !node->weights &&
+           std::ranges::all_of(uses, [&](const Use& use) {
+             if (use.rate < Rate::Prologue) return false;
+             if (use.rate == Rate::Statistic && node->kind == Kind::Map) return true;
+             const Sym depth = depth_of(*groups_[use.group].anchors[0])[0];
+             const bool sums_row =
+                 sum && sum->kind == Kind::Reduce && sum->reduction == graph::Reduction::Sum &&
+                 computed_as(sum->dtype) == DType::F32 && sum->axes == std::vector{sum->rank() - 1} &&
+                 sum->inputs[0]->shape.back() == depth;
+             return sums_row &&
+                    (node != sum || !depends_on(flatten(use.at, node->shape), along_depth(depth)));
+           });
   }
 
   /// In any number of groups: a single number is not worth a launch, nor a dropout mask its memory.
@@ -238,7 +245,8 @@ class Fuser {
 
   static bool can_anchor(Value node, const Group& group, const std::set<Use>& uses) {
     if (graph::is_matvec(node)) {
-      return std::ranges::all_of(uses, [](const Use& use) { return use.rate == Rate::Once; }) && group.body->rank() > 0 &&
+      return std::ranges::all_of(uses, [](const Use& use) { return use.rate == Rate::Once; }) &&
+             group.body->rank() > 0 &&
              (group.anchors.empty() || (group.is_matvec() && depth_of(*group.anchors[0]) == depth_of(*node) &&
                                         group.anchors.size() < kMaxUses));
     }
@@ -274,7 +282,8 @@ class Fuser {
       }
       case Kind::Unpack: return {use.group, axes_of(source->shape), false, use.rate};
       case Kind::Reduce:
-        return use.rate >= Rate::Prologue ? in_lines(Rate::Statistic) : Use{use.group, axes_of(source->shape), true, Rate::Once};
+        return use.rate >= Rate::Prologue ? in_lines(Rate::Statistic)
+                                          : Use{use.group, axes_of(source->shape), true, Rate::Once};
       case Kind::Contract:
         if (input == 0 && graph::is_matvec(Value(&node))) return in_lines(Rate::Prologue);
         return {use.group, axes_of(source->shape), false, Rate::InnerLoop};
@@ -328,14 +337,16 @@ class Fuser {
   /// If the group needs too many bindings, marks the largest part of it that fits to be stored.
   bool fit_bindings(const Group& group) {
     const Values results = group.results();
-    const int64_t room = capabilities_.max_bindings - bindings_for({results.begin(), results.end()}, capabilities_) -
+    const int64_t room = capabilities_.max_bindings -
+                         bindings_for({results.begin(), results.end()}, capabilities_) -
                          (group.can_fault() ? 1 : 0) - (group.reduces() ? 1 : 0);
     std::map<Value, std::set<Value>> reads;
     for (const Value operand : group.operands) reads[operand] = {operand};
     Value cut;
     for (const Value node : group.nodes) {
       for (const Value input : node->inputs) reads[node].insert(reads[input].begin(), reads[input].end());
-      if (node == group.result || is_free(node) || origins_[node->id].has_scores || graph::is_quantized(node) || reads[node].size() < 2)
+      if (node == group.result || is_free(node) || origins_[node->id].has_scores ||
+          graph::is_quantized(node) || reads[node].size() < 2)
         continue;
       const auto merit = [&](Value x) {
         const int64_t count = bindings_for(reads[x], capabilities_);

@@ -22,8 +22,8 @@ struct Group {
   graph::Values nodes{};
   /// The tensors in memory that it reads.
   graph::Values operands{};
-  /// Nothing; one Contract, Attention, Scan or Scatter; matrix-vector products of one depth; or reductions over the same axes of one shape, in
-  /// order.
+  /// Nothing; one Contract, Attention, Scan or Scatter; matrix-vector products of one depth; or reductions
+  /// over the same axes of one shape, in order.
   graph::Values anchors{};
 
   /// Nodes on the way to the body that are stored too. Each has the body's shape, or is a statistic of each
@@ -54,7 +54,9 @@ struct Group {
 
   // A launch's operands are `operands`, followed by these.
   int result_operand() const { return static_cast<int>(operands.size()); }
-  int status_operand() const { return result_operand() + 1 + static_cast<int>(extras.size() + siblings.size()); }
+  int status_operand() const {
+    return result_operand() + 1 + static_cast<int>(extras.size() + siblings.size());
+  }
   int scratch_operand() const { return status_operand() + 1; }
 };
 

@@ -45,7 +45,7 @@ std::string to_string(const Group& group) {
   for (const Value operand : group.operands) {
     const std::string name = format("in{}", names.size());
     text += format("{}: {}{}{}\n", name, operand->dtype, shape_text(operand->shape),
-group.is_matvec() && operand->kind == Kind::Constant ? ", a constant" : "");
+                   group.is_matvec() && operand->kind == Kind::Constant ? ", a constant" : "");
     names[operand] = name;
   }
   for (const Value node : group.nodes) {

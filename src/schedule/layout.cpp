@@ -22,8 +22,11 @@ Sym innermost(std::span<const Sym> axes) {
 
 bool runs_along(const Group& group, graph::Value node, const Sym& axis) {
   Coordinates at = axes_of(node->shape);
-  for (; !std::ranges::contains(group.operands, node) && !node->inputs.empty() && node->kind != graph::Kind::Unpack; node = node->inputs[0]) {
-    if (node->kind == graph::Kind::View || node->kind == graph::Kind::Gather) at = substitute(node->index, at);
+  for (; !std::ranges::contains(group.operands, node) && !node->inputs.empty() &&
+         node->kind != graph::Kind::Unpack;
+       node = node->inputs[0]) {
+    if (node->kind == graph::Kind::View || node->kind == graph::Kind::Gather)
+      at = substitute(node->index, at);
   }
   return has_unit_stride(flatten(at, node->shape), axis);
 }

@@ -2,13 +2,14 @@
 // It works back from the elements that it is to write, so an epilogue may combine several products, or
 // several places of one, as gated activations and rotary embeddings do. A norm before the product is
 // computed again by each team.
+#include "graph/matvec.hpp"
+
 #include <algorithm>
 #include <bit>
 #include <numeric>
 #include <set>
 
 #include "base/check.hpp"
-#include "graph/matvec.hpp"
 #include "graph/primitives.hpp"
 #include "kernel/collective.hpp"
 #include "schedule/layout.hpp"
@@ -34,7 +35,7 @@ struct Bundling {
   graph::Value result;
   /// For each axis, how many evenly spaced places a bundle has on it.
   std::vector<int> places;
-  int inner = 0;  // The axis of `lanes`.
+  int inner = 0;   // The axis of `lanes`.
   Sym period = 1;  // The stretch of that axis over which its places are spread.
   int lanes = 1;
   int lines = 0;
@@ -51,12 +52,15 @@ struct Bundling {
   std::vector<Run> runs(const Sym& bundle) const {
     Coordinates first = unflatten(bundle, grid());
     const Sym starts = period / (int64_t{places[inner]} * lanes);
-    first[inner] = (places[inner] == 1 ? first[inner] * lanes : first[inner] / starts * period + first[inner] % starts * lanes) + lane(lanes);
+    first[inner] = (places[inner] == 1 ? first[inner] * lanes
+                                       : first[inner] / starts * period + first[inner] % starts * lanes) +
+                   lane(lanes);
     std::vector<Run> all{{first, lanes}};
     for (int axis = 0; axis < std::ssize(places); ++axis) {
       for (std::size_t i = 0, before = all.size(); i < before * (places[axis] - 1); ++i) {
         Run next = all[i];
-        next.at[axis] = next.at[axis] + (axis == inner ? period : body_of(result)->shape[axis]) / places[axis];
+        next.at[axis] =
+            next.at[axis] + (axis == inner ? period : body_of(result)->shape[axis]) / places[axis];
         all.push_back(next);
       }
     }
@@ -139,7 +143,8 @@ struct Strategy {
 
 class Matvec {
  public:
-  Matvec(const Group& group, const Problem& problem, Strategy strategy, const kernel::Capabilities& capabilities)
+  Matvec(const Group& group, const Problem& problem, Strategy strategy,
+         const kernel::Capabilities& capabilities)
       : group_(group),
         problem_(problem),
         strategy_(strategy),
@@ -170,7 +175,9 @@ class Matvec {
 
  private:
   int teams() const { return strategy_.threads / strategy_.team; }
-  int bundles_in_team(const Bundling& bundling) const { return std::max(strategy_.lines / std::max(bundling.lines, 1), 1); }
+  int bundles_in_team(const Bundling& bundling) const {
+    return std::max(strategy_.lines / std::max(bundling.lines, 1), 1);
+  }
   Sym groups_for(const Bundling& bundling) const {
     return ceil_div(bundling.count(), int64_t{teams()} * bundles_in_team(bundling));
   }
@@ -185,17 +192,18 @@ class Matvec {
     }
 
     const std::vector<Element> sums(wanted.begin(), wanted.end());
-    const Values shares = over_depth(sums.size(), bundling.lines * bundles_in_team(bundling), [&](const Sym& k) {
-      std::map<Element, Values> lines;
-      const auto line = [&](const Element& sum, int side) -> const Values& {
-        const auto [entry, is_new] = lines.try_emplace(line_of(sum, side));
-        if (is_new) entry->second = read(entry->first, k);
-        return entry->second;
-      };
-      Values dots;
-      for (const Element& sum : sums) dots.push_back(dot(line(sum, 0), line(sum, 1)));
-      return dots;
-    });
+    const Values shares =
+        over_depth(sums.size(), bundling.lines * bundles_in_team(bundling), [&](const Sym& k) {
+          std::map<Element, Values> lines;
+          const auto line = [&](const Element& sum, int side) -> const Values& {
+            const auto [entry, is_new] = lines.try_emplace(line_of(sum, side));
+            if (is_new) entry->second = read(entry->first, k);
+            return entry->second;
+          };
+          Values dots;
+          for (const Element& sum : sums) dots.push_back(dot(line(sum, 0), line(sum, 1)));
+          return dots;
+        });
 
     collective_.sum_to_first(shares, strategy_.team, [&](const Values& totals) {
       for (const graph::Value node : group_.anchors) {
@@ -214,7 +222,8 @@ class Matvec {
   /// A run of a line. A line that only one branch of a concatenation needs may lie outside its tensor.
   Values read(Element line, const Sym& k) {
     auto& [node, at] = line;
-    for (std::size_t axis = 0; axis < at.size(); ++axis) at[axis] = b_.clamp(max(at[axis], 0), node->shape[axis]);
+    for (std::size_t axis = 0; axis < at.size(); ++axis)
+      at[axis] = b_.clamp(max(at[axis], 0), node->shape[axis]);
     at.push_back(k);
     return evaluator_.read(node, {at, problem_.lanes});
   }
@@ -246,7 +255,8 @@ class Matvec {
       return sums;
     };
     const int64_t steps = ceil_div(problem_.runs(), strategy_.team);
-    const int64_t together = std::max<int64_t>(most_unrolled_ * 8 / std::max(lines * problem_.lanes / 2, 8), 1);
+    const int64_t together =
+        std::max<int64_t>(most_unrolled_ * 8 / std::max(lines * problem_.lanes / 2, 8), 1);
     const int64_t unrolled = (steps - 1) % together + 1;
     Values sums(count);
     for (int number = 0; number < unrolled; ++number) sums = step(sums, number);
@@ -266,8 +276,9 @@ class Matvec {
     const Values share = over_depth(1, 2, [&](const Sym& k) {
       return Values{std::ranges::fold_left_first(read(line, k), std::plus()).value()};
     });
-    return statistics_[element] = collective_.combine(
-               share, 1, strategy_.team, [](const Values& a, const Values& b) { return Values{a[0] + b[0]}; })[0];
+    return statistics_[element] =
+               collective_.combine(share, 1, strategy_.team,
+                                   [](const Values& a, const Values& b) { return Values{a[0] + b[0]}; })[0];
   }
 
   const Group& group_;
@@ -283,14 +294,17 @@ class Matvec {
 Problem problem_of(const Group& group) {
   Problem problem{{bundle(group, group.result)}, depth_of(*group.anchors[0])[0].constant(), 0};
   for (const graph::Value result : group.siblings) problem.results.push_back(bundle(group, result));
-  const auto codes = std::ranges::find(group.nodes, graph::Kind::Unpack, [](graph::Value x) { return x->kind; });
-  problem.lanes = lanes_dividing(
-      problem.depth, codes != group.nodes.end() ? 128 / (*codes)->number : natural_lanes(group.anchors[0]->dtype));
+  const auto codes =
+      std::ranges::find(group.nodes, graph::Kind::Unpack, [](graph::Value x) { return x->kind; });
+  problem.lanes =
+      lanes_dividing(problem.depth, codes != group.nodes.end() ? 128 / (*codes)->number
+                                                               : natural_lanes(group.anchors[0]->dtype));
   return problem;
 }
 
 int power_of_two(int64_t at_most, int least, int most) {
-  return static_cast<int>(std::bit_floor(static_cast<std::uint64_t>(std::clamp<int64_t>(at_most, least, most))));
+  return static_cast<int>(
+      std::bit_floor(static_cast<std::uint64_t>(std::clamp<int64_t>(at_most, least, most))));
 }
 
 /// A thread reads up to 8 vectors of weights, and fewer if that would leave the device short of threads.
@@ -304,7 +318,8 @@ Strategy choose(const Problem& problem, const kernel::Capabilities& capabilities
   const int vectors = power_of_two(lines * problem.runs() / (int64_t{capabilities.cores} * 384), 2, 8);
   // Narrow weights need more lines to pay for reading the other side.
   const int taken = std::min({vectors, problem.lanes > 8 ? 8 : 4, power_of_two(16 / rows, 2, 8)});
-  const int team = power_of_two(ceil_div(problem.runs(), vectors / taken) * 3 / 2, 8, kernel::Capabilities::kMaxThreads);
+  const int team =
+      power_of_two(ceil_div(problem.runs(), vectors / taken) * 3 / 2, 8, kernel::Capabilities::kMaxThreads);
   return {taken, team, std::max(team, 128)};
 }
 
@@ -321,7 +336,8 @@ Choices matvec(const Group& group, const kernel::Capabilities& capabilities) {
   add(best);
   for (const int lines : {2, 4, 8}) {
     for (const int team : {16, 32, 64, 128, 256}) {
-      if ((lines != best.lines || team != best.team) && team < 2 * problem->runs()) add({lines, team, std::max(team, 128)});
+      if ((lines != best.lines || team != best.team) && team < 2 * problem->runs())
+        add({lines, team, std::max(team, 128)});
     }
   }
   return choices;

@@ -44,7 +44,8 @@ inline Choices schedule(const Group& group, const kernel::Capabilities& capabili
       if (auto sliding = windows(group, capabilities)) return std::move(*sliding);
       return reduction(group, capabilities);
     case graph::Kind::Contract: return (group.is_matvec() ? matvec : product)(group, capabilities);
-    case graph::Kind::Attention: return (has_single_query(group.anchors[0]) ? single_query : attention)(group, capabilities);
+    case graph::Kind::Attention:
+      return (has_single_query(group.anchors[0]) ? single_query : attention)(group, capabilities);
     case graph::Kind::Scan: return scan(group, capabilities);
     default: return scatter(group, capabilities);
   }

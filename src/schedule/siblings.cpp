@@ -11,7 +11,8 @@ bool are_siblings(const Group& a, const Group& b) {
 }
 
 bool must_follow(const Group& later, const Group& earlier) {
-  return std::ranges::any_of(earlier.results(), [&](graph::Value x) { return std::ranges::contains(later.operands, x); }) ||
+  return std::ranges::any_of(earlier.results(),
+                             [&](graph::Value x) { return std::ranges::contains(later.operands, x); }) ||
          std::ranges::any_of(later.results(), [&](graph::Value x) {
            return x->overwrites() && std::ranges::contains(earlier.operands, x->inputs[0]);
          });
@@ -27,9 +28,10 @@ bool fits(const Group& group, const kernel::Capabilities& capabilities) {
 
 void join_siblings(std::vector<Group>& groups, const kernel::Capabilities& capabilities) {
   for (auto first = groups.begin(); first != groups.end();) {
-    const auto next = !first->is_matvec() ? groups.end() : std::find_if(first + 1, groups.end(), [&](const Group& later) {
-      return must_follow(later, *first) || are_siblings(*first, later);
-    });
+    const auto next =
+        !first->is_matvec() ? groups.end() : std::find_if(first + 1, groups.end(), [&](const Group& later) {
+          return must_follow(later, *first) || are_siblings(*first, later);
+        });
     if (next != groups.end() && !must_follow(*next, *first)) {
       Group both = *first;
       both.nodes.append_range(next->nodes);

@@ -127,7 +127,8 @@ class SingleQuery {
       sum = select(is_nan(total) | (total == 0), parts_.zero_undefined_rows ? 0 : NAN, sum * (1 / total));
     const Sym column = b.thread() % team_ * kLanes + lane(kLanes);
     evaluator.provide(node_, whole.sums);
-    evaluator.write({element(head, 0, column), kLanes, {node_->shape.back() - 1 - column, team_ - 1 - b.thread()}});
+    evaluator.write(
+        {element(head, 0, column), kLanes, {node_->shape.back() - 1 - column, team_ - 1 - b.thread()}});
   }
 
   kernel::Kernel attend(int share, int keys, const Sym& parts) const {
@@ -242,7 +243,8 @@ bool has_single_query(graph::Value node) {
     return width.is_constant() && width.constant() % kLanes == 0 && width.constant() <= kMostWidth;
   };
   return parts.values && parts.normalizes && parts.products.size() == 1 && !parts.has_factors() &&
-         node->shape[node->rank() - 2] == 1 && fits(node->shape.back()) && fits(parts.products[0].keys->shape.back());
+         node->shape[node->rank() - 2] == 1 && fits(node->shape.back()) &&
+         fits(parts.products[0].keys->shape.back());
 }
 
 Choices single_query(const Group& group, const kernel::Capabilities& capabilities) {

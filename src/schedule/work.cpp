@@ -26,8 +26,10 @@ Sym bytes_read(const Group& group, graph::Value operand) {
   for (const graph::Value node : group.nodes) {
     if (node->kind != Kind::Gather) continue;
     const graph::Value table = node->inputs[0];
-    const bool holds_it = table == operand || (graph::is_quantized(table) &&
-                          std::ranges::contains(graph::reachable({table}, [](graph::Value) { return false; }), operand));
+    const bool holds_it =
+        table == operand ||
+        (graph::is_quantized(table) &&
+         std::ranges::contains(graph::reachable({table}, [](graph::Value) { return false; }), operand));
     if (holds_it) return min(operand->bytes() * node->count() / table->count(), operand->bytes());
   }
   return operand->bytes();

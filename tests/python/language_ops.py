@@ -50,16 +50,30 @@ def quantized():
             "float": [8 + normal(19, blocks, seed=1)],
         }[zeros]
         weights = random_bytes(19, blocks, block * bits // 8), normal(19, blocks, dtype=dtype), *points
-        yield contributed("MatMulNBits", floats(rows, depth, dtype=dtype), *weights, K=depth, N=19, bits=bits, block_size=block)
+        yield contributed(
+            "MatMulNBits",
+            floats(rows, depth, dtype=dtype),
+            *weights,
+            K=depth,
+            N=19,
+            bits=bits,
+            block_size=block,
+        )
     weights = random_bytes(8, 2, 32), normal(8, 2), "", "", normal(8)
     yield contributed("MatMulNBits", floats(1, 64), *weights, K=64, N=8, bits=8, block_size=32, steps=8)
 
     picks = In(integers(-9, 9, 2, 3))
-    yield contributed("GatherBlockQuantized", random_bytes(9, 24), picks, normal(9, 3), random_bytes(9, 2), block_size=16)
-    yield contributed("GatherBlockQuantized", random_bytes(9, 32), picks, normal(9, 2, dtype=f16), block_size=16, bits=8)
+    yield contributed(
+        "GatherBlockQuantized", random_bytes(9, 24), picks, normal(9, 3), random_bytes(9, 2), block_size=16
+    )
+    yield contributed(
+        "GatherBlockQuantized", random_bytes(9, 32), picks, normal(9, 2, dtype=f16), block_size=16, bits=8
+    )
     for dtype, low in ((ml_dtypes.int4, -8), (ml_dtypes.uint4, 0)):
         codes, zeros = (integers(low, low + 16, 9, width).astype(dtype) for width in (37, 3))
-        yield contributed("GatherBlockQuantized", codes, picks, normal(9, 3), *([zeros] if low else []), block_size=16)
+        yield contributed(
+            "GatherBlockQuantized", codes, picks, normal(9, 3), *([zeros] if low else []), block_size=16
+        )
 
 
 def norms_and_activations():
@@ -77,7 +91,15 @@ def rotary():
     positions = In(integers(0, 40, 2, 5))
     yield contributed("RotaryEmbedding", floats(2, 5, 48), positions, *angles(8))
     yield contributed("RotaryEmbedding", floats(2, 3, 5, 16), In(np.array([7])), *angles(8), interleaved=1)
-    yield Case("RotaryEmbedding", floats(2, 5, 48, dtype=f16), *angles(4, f16), positions, opset=23, num_heads=3, rotary_embedding_dim=8)
+    yield Case(
+        "RotaryEmbedding",
+        floats(2, 5, 48, dtype=f16),
+        *angles(4, f16),
+        positions,
+        opset=23,
+        num_heads=3,
+        rotary_embedding_dim=8,
+    )
 
 
 def attention():
@@ -87,23 +109,45 @@ def attention():
         past = [floats(len(lengths), 2, room, width, dtype=dtype, seed=i) if room else "" for i in (3, 4)]
         totals = In(np.array(lengths, i32) - 1), np.array(max(lengths), i32)
         return contributed(
-            "GroupQueryAttention", *qkv, *["", ""] * packed, *past, *totals, *more, num_heads=4, kv_num_heads=2, **attributes
+            "GroupQueryAttention",
+            *qkv,
+            *["", ""] * packed,
+            *past,
+            *totals,
+            *more,
+            num_heads=4,
+            kv_num_heads=2,
+            **attributes,
         )
 
     yield grouped(7, [7], 0, outputs=3, local_window_size=3)
     yield grouped(5, [12], 7, outputs=3, more=angles(8), do_rotary=1, packed=True)
-    yield grouped(1, [9, 30], 32, width=80, dtype=f16, more=angles(16, f16), do_rotary=1, rotary_interleaved=1, softcap=2.0)
+    yield grouped(
+        1,
+        [9, 30],
+        32,
+        width=80,
+        dtype=f16,
+        more=angles(16, f16),
+        do_rotary=1,
+        rotary_interleaved=1,
+        softcap=2.0,
+    )
     yield grouped(1, [1500, 3], 1500, width=64, steps=6)
 
     qkv = [floats(2, 3, 32, seed=i) for i in range(3)]
     past = [floats(2, 2, 4, 16, seed=i) for i in (3, 4)]
-    yield contributed("MultiHeadAttention", *qkv, normal(96), "", "", *past, num_heads=2, unidirectional=1, outputs=3)
+    yield contributed(
+        "MultiHeadAttention", *qkv, normal(96), "", "", *past, num_heads=2, unidirectional=1, outputs=3
+    )
     padding = In(np.array([[1, 1, 0], [0, 1, 1]], i32))
     yield contributed("MultiHeadAttention", *qkv, "", padding, floats(1, 2, 3, 3), num_heads=2, scale=0.5)
     yield contributed("MultiHeadAttention", qkv[0], *past, "", In(np.array([2, 4], i32)), num_heads=2)
 
     # Many heads that share keys, and a row whose keys are all hidden.
-    shared = [floats(70, heads, length, 8, seed=i) for i, (heads, length) in enumerate(((6, 1), (2, 9), (2, 9)))]
+    shared = [
+        floats(70, heads, length, 8, seed=i) for i, (heads, length) in enumerate(((6, 1), (2, 9), (2, 9)))
+    ]
     yield Case("Attention", *shared, In(normal(70, 1, 1, 9) > 0.8), opset=23, steps=2)
 
 

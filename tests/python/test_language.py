@@ -50,7 +50,12 @@ def test_family_matches_transformers_past_its_window(family, saved):
 @pytest.mark.parametrize("target", [x for x in TARGETS if x.disable], ids=str)
 def test_with_fewer_features(target, saved):
     original, folder = saved("qwen2")
-    check(load(folder, target, dtype="float16"), functools.partial(logits_of, original), [prompt(9)], tolerance=1e-2)
+    check(
+        load(folder, target, dtype="float16"),
+        functools.partial(logits_of, original),
+        [prompt(9)],
+        tolerance=1e-2,
+    )
 
 
 @pytest.mark.parametrize(("family", "lengths"), [("qwen2", (1, 140, 7)), ("qwen3_moe", (3, 1, 40, 9, 2, 5))])
@@ -122,7 +127,8 @@ def fused_by_onnxruntime(path):
     session = onnxruntime.InferenceSession(path)
     pasts = {x.name: np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32) for x in session.get_inputs()[2:]}
     return lambda tokens: session.run(
-        None, {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, len(tokens)), np.int64), **pasts}
+        None,
+        {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, len(tokens)), np.int64), **pasts},
     )[0][0]
 
 
@@ -154,13 +160,27 @@ def test_onnx_decoder_with_plain_ops(tmp_path):
     tokens = torch.ones(2, 3, dtype=torch.int64)
     torch.onnx.export(
         WithPast(copy.deepcopy(original)).eval(),
-        (tokens, torch.ones(2, 8, dtype=torch.int64), tokens + 4, [torch.randn(2, 2, 5, 16) for _ in range(4)]),
+        (
+            tokens,
+            torch.ones(2, 8, dtype=torch.int64),
+            tokens + 4,
+            [torch.randn(2, 2, 5, 16) for _ in range(4)],
+        ),
         tmp_path / "model.onnx",
         output_names=["logits"],
-        dynamic_shapes=({0: batch, 1: count}, {0: batch, 1: total}, {0: batch, 1: count}, [{0: batch, 2: length}] * 4),
+        dynamic_shapes=(
+            {0: batch, 1: count},
+            {0: batch, 1: total},
+            {0: batch, 1: count},
+            [{0: batch, 2: length}] * 4,
+        ),
     )
     for driver in DRIVERS:
-        check(load(tmp_path / "model.onnx", driver), functools.partial(logits_of, original), [prompt(9), prompt(1)])
+        check(
+            load(tmp_path / "model.onnx", driver),
+            functools.partial(logits_of, original),
+            [prompt(9), prompt(1)],
+        )
 
 
 @pytest.mark.parametrize(
@@ -174,7 +194,10 @@ def test_draws_follow_the_distribution(settings, saved, driver):
     model = load(folder, driver)
 
     def draws(seed):
-        return [answer.tokens[0] for answer in model.generate([[7]] * 600, max_new_tokens=1, seed=seed, **settings)]
+        return [
+            answer.tokens[0]
+            for answer in model.generate([[7]] * 600, max_new_tokens=1, seed=seed, **settings)
+        ]
 
     first, second = draws(1), draws(2)
     assert draws(1) == first != second
@@ -182,13 +205,17 @@ def test_draws_follow_the_distribution(settings, saved, driver):
     possible, expected = chances > 0, 1200 * chances
     assert not counts[~possible].any()
     freedom = possible.sum() - 1
-    assert ((counts - expected)[possible] ** 2 / expected[possible]).sum() < freedom + 5 * np.sqrt(2 * freedom)
+    assert ((counts - expected)[possible] ** 2 / expected[possible]).sum() < freedom + 5 * np.sqrt(
+        2 * freedom
+    )
 
 
 def test_each_step_draws_afresh(saved):
     model = load(saved("llama")[1], DRIVERS[0])
     assert len(set(model.generate([7], temperature=1e4, seed=0, max_new_tokens=40).tokens)) > 25
-    assert model.generate([7], top_k=1, max_new_tokens=5).tokens == model.generate([7], max_new_tokens=5).tokens
+    assert (
+        model.generate([7], top_k=1, max_new_tokens=5).tokens == model.generate([7], max_new_tokens=5).tokens
+    )
 
 
 def test_answers_end_apart(saved):

@@ -31,7 +31,11 @@ def folder(tmp_path_factory):
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
     transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, bos_token="<|begin|>", eos_token="<|end|>", extra_special_tokens=["<|turn|>"], chat_template=TEMPLATE
+        tokenizer_object=tokenizer,
+        bos_token="<|begin|>",
+        eos_token="<|end|>",
+        extra_special_tokens=["<|turn|>"],
+        chat_template=TEMPLATE,
     ).save_pretrained(path)
     seeded("llama", vocab_size=259, max_position_embeddings=100).save_pretrained(path)
     return path
@@ -43,14 +47,19 @@ def model(folder):
 
 
 def command(*arguments, **options):
-    return subprocess.run(["treadle", "generate", *map(str, arguments)], capture_output=True, text=True, **options)
+    return subprocess.run(
+        ["treadle", "generate", *map(str, arguments)], capture_output=True, text=True, **options
+    )
 
 
 def test_text_and_chats_encode_as_in_transformers(model, folder):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Où? {{ 1 }}"}]
     for given, messages in ((chat, chat), ("Où? {{ 1 }}", chat[1:])):
-        assert model.encode(given) == tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+        assert (
+            model.encode(given)
+            == tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+        )
     assert model.encode("Où?", chat=False) == tokenizer.encode("Où?")
     assert model.stop_tokens == [tokenizer.eos_token_id]
 
@@ -64,7 +73,9 @@ def test_a_message_that_spells_a_special_token_stays_text(model, folder):
 
 def test_stream_gives_the_answers_text(model, folder):
     answer = model.generate("Hello", max_new_tokens=30)
-    assert str(answer) == transformers.AutoTokenizer.from_pretrained(folder).decode(answer.tokens, skip_special_tokens=True)
+    assert str(answer) == transformers.AutoTokenizer.from_pretrained(folder).decode(
+        answer.tokens, skip_special_tokens=True
+    )
     assert answer.time_to_first_token > 0 < answer.tokens_per_second
     stream = model.stream("Hello", max_new_tokens=30)
     pieces = list(stream)
@@ -125,7 +136,9 @@ def test_bad_models(folder, tmp_path):
     with pytest.raises(treadle.InputError, match="lacks weights"):
         treadle.LanguageModel(tmp_path / "deeper")
 
-    transformers.MambaForCausalLM(transformers.MambaConfig(vocab_size=64, hidden_size=16, num_hidden_layers=1)).save_pretrained(tmp_path / "mamba")
+    transformers.MambaForCausalLM(
+        transformers.MambaConfig(vocab_size=64, hidden_size=16, num_hidden_layers=1)
+    ).save_pretrained(tmp_path / "mamba")
     with pytest.raises(treadle.UnsupportedError, match="MambaForCausalLM"):
         treadle.LanguageModel(tmp_path / "mamba")
 
@@ -133,11 +146,15 @@ def test_bad_models(folder, tmp_path):
 def test_what_is_too_large_for_the_device(tmp_path):
     seeded("llama", num_hidden_layers=1, max_position_embeddings=2**30).save_pretrained(tmp_path / "long")
     model = treadle.LanguageModel(tmp_path / "long")
-    with pytest.raises(treadle.OutOfMemoryError, match=r"the cache for 1 x 1000000000 tokens takes 238\.42 GiB"):
+    with pytest.raises(
+        treadle.OutOfMemoryError, match=r"the cache for 1 x 1000000000 tokens takes 238\.42 GiB"
+    ):
         model.generate([1], max_new_tokens=10**9)
     assert len(model.generate([1], max_new_tokens=2).tokens) == 2
 
-    seeded("llama", num_hidden_layers=1, vocab_size=1_100_000, tie_word_embeddings=True).save_pretrained(tmp_path / "wide")
+    seeded("llama", num_hidden_layers=1, vocab_size=1_100_000, tie_word_embeddings=True).save_pretrained(
+        tmp_path / "wide"
+    )
     with pytest.raises(treadle.OutOfMemoryError, match=r"the model is too large for .*quantised weights"):
         treadle.LanguageModel(tmp_path / "wide", "webgpu", disable="limits")
 
@@ -145,7 +162,9 @@ def test_what_is_too_large_for_the_device(tmp_path):
 def test_second_start_needs_no_pytorch_and_a_damaged_entry_is_replaced(model, folder):
     expected = model.generate("Hello", max_new_tokens=5).tokens
     script = "import sys, treadle; print(treadle.LanguageModel(sys.argv[1]).generate('Hello', max_new_tokens=5).tokens, 'torch' in sys.modules)"
-    result = subprocess.run([sys.executable, "-c", script, folder], capture_output=True, text=True, check=True)
+    result = subprocess.run(
+        [sys.executable, "-c", script, folder], capture_output=True, text=True, check=True
+    )
     assert result.stdout == f"{expected} False\n"
     for name in ("model.json", "weights"):
         for entry in Path(os.environ["TREADLE_CACHE"], "models").iterdir():

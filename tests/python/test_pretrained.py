@@ -88,7 +88,11 @@ def test_language_model_writes_what_transformers_does(name, driver):
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     chat = [{"role": "user", "content": text}]
-    encoded = tokenizer.apply_chat_template(chat, add_generation_prompt=True) if tokenizer.chat_template else tokenizer(text)
+    encoded = (
+        tokenizer.apply_chat_template(chat, add_generation_prompt=True)
+        if tokenizer.chat_template
+        else tokenizer(text)
+    )
     given = torch.tensor([encoded["input_ids"]])
     original = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
     expected = original.generate(given, max_new_tokens=64, do_sample=False)[0, given.shape[1] :].tolist()

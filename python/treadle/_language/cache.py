@@ -21,7 +21,9 @@ def _key(folder: Path, dtype: str | None) -> str:
     code = [package / "_language" / "export.py", package / "_pytorch" / "graphs.py"]
     files = sorted([folder / "config.json", *folder.glob("*.safetensors")])
     facts = [(os.fspath(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return hashlib.sha256(repr((facts, dtype, [file.read_bytes() for file in code])).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr((facts, dtype, [file.read_bytes() for file in code])).encode()).hexdigest()[
+        :32
+    ]
 
 
 def _checksum(entry: Path) -> bytes:

@@ -13,14 +13,31 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("treadle generate", description="Generate text with a language model.")
     add = parser.add_argument
     add("model", help="a name on the Hugging Face Hub, a folder, or an ONNX decoder")
-    add("prompts", nargs="+", metavar="prompt", help="several run as one batch; - reads one from standard input")
+    add(
+        "prompts",
+        nargs="+",
+        metavar="prompt",
+        help="several run as one batch; - reads one from standard input",
+    )
     add("-d", "--driver", help="cuda, vulkan, webgpu or a device's id")
     add("--dtype", choices=DTYPES, help="by default, that of the weights")
     add("--quantize", choices=("int8", "int4"), help="store the weights in fewer bits")
     add("-n", "--max-new-tokens", type=int, default=256, metavar="N", help="256 by default")
-    add("-t", "--temperature", type=float, metavar="T", help="0 takes the likeliest token; 1 by default with the next three")
+    add(
+        "-t",
+        "--temperature",
+        type=float,
+        metavar="T",
+        help="0 takes the likeliest token; 1 by default with the next three",
+    )
     add("--top-k", type=int, default=0, metavar="K", help="draw from the K likeliest tokens")
-    add("--top-p", type=float, default=1, metavar="P", help="draw from the likeliest tokens whose chances reach P")
+    add(
+        "--top-p",
+        type=float,
+        default=1,
+        metavar="P",
+        help="draw from the likeliest tokens whose chances reach P",
+    )
     add("--seed", type=int, help="the same seed draws the same tokens")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--system", metavar="TEXT", help="a system message, for a chat model")
@@ -32,7 +49,9 @@ def _parser() -> argparse.ArgumentParser:
 def _run(given: argparse.Namespace) -> None:
     texts = [sys.stdin.read().removeprefix("\ufeff") if text == "-" else text for text in given.prompts]
     prompts: list[Prompt] = [
-        [{"role": "system", "content": given.system}, {"role": "user", "content": text}] if given.system and text else text
+        [{"role": "system", "content": given.system}, {"role": "user", "content": text}]
+        if given.system and text
+        else text
         for text in texts
     ]
     settings = Settings(

@@ -22,10 +22,16 @@ _library.define("routed_linear(Tensor x, Tensor weights, Tensor experts) -> Tens
 # These give the shapes to a trace, and numbers to `_check_stateless`, for which each token sees only itself.
 _library.impl(
     "attention",
-    lambda q, k, v, *options: (v * k[..., :1].cos()).repeat_interleave(q.shape[1] // v.shape[1], 1).contiguous(),
+    lambda q, k, v, *options: (
+        (v * k[..., :1].cos()).repeat_interleave(q.shape[1] // v.shape[1], 1).contiguous()
+    ),
     "CompositeExplicitAutograd",
 )
-_library.impl("routed_linear", lambda x, weights, experts: (weights[experts] @ x[..., None])[..., 0], "CompositeExplicitAutograd")
+_library.impl(
+    "routed_linear",
+    lambda x, weights, experts: (weights[experts] @ x[..., None])[..., 0],
+    "CompositeExplicitAutograd",
+)
 
 _SAFETENSORS_DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 
@@ -42,7 +48,12 @@ def _attention(module: Any, q: Any, k: Any, v: Any, mask: Any, **options: Any) -
 
 
 def _experts(module: Any, x: torch.Tensor, chosen: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
-    if not module.has_gate or module.has_bias or module.is_transposed or getattr(module, "has_post_expert_norm", False):
+    if (
+        not module.has_gate
+        or module.has_bias
+        or module.is_transposed
+        or getattr(module, "has_post_expert_norm", False)
+    ):
         raise UnsupportedError(f"{type(module).__name__} is not a set of gated experts without biases")
     routed = torch.ops.treadle.routed_linear
     rows = x[:, None].expand(-1, chosen.shape[1], -1).flatten(0, 1)
@@ -67,15 +78,23 @@ class _Logits(torch.nn.Module):
 def _load(folder: Path, dtype: str | None) -> Any:
     try:
         model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype or "auto", attn_implementation="treadle", output_loading_info=True, trust_remote_code=False
+            folder,
+            dtype=dtype or "auto",
+            attn_implementation="treadle",
+            output_loading_info=True,
+            trust_remote_code=False,
         )
     except Exception as error:
-        raise InputError(f"transformers cannot load '{folder}' as a decoder: {str(error).splitlines()[0]}") from error
+        raise InputError(
+            f"transformers cannot load '{folder}' as a decoder: {str(error).splitlines()[0]}"
+        ) from error
     if report["missing_keys"]:
         raise InputError(f"'{folder}' lacks weights, such as {min(report['missing_keys'])}")
     config: Any = model.config.get_text_config()
     if others := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
-        raise UnsupportedError(f"{type(model).__name__} has layers that are not supported: {', '.join(others)}")
+        raise UnsupportedError(
+            f"{type(model).__name__} has layers that are not supported: {', '.join(others)}"
+        )
     if hasattr(config, "_experts_implementation"):
         config._experts_implementation = "treadle"
     for module in model.modules():
@@ -90,18 +109,24 @@ def _check_stateless(model: torch.nn.Module) -> None:
     places = torch.tensor([[0, 1], [1, 2]])
     logits = _Logits(model)(places + 3, places).float()
     if (logits[0, 1] - logits[1, 0]).abs().max() > 0.01 * logits.std():
-        raise UnsupportedError(f"{type(model).__name__} passes on what it has read by some other way than attention")
+        raise UnsupportedError(
+            f"{type(model).__name__} passes on what it has read by some other way than attention"
+        )
 
 
 def _trace(model: torch.nn.Module) -> torch.export.ExportedProgram:
     example = torch.zeros(3, 5, dtype=torch.int64)
     sizes = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
     try:
-        program = torch.export.export(_Logits(model), (example, example.clone()), dynamic_shapes=(sizes, sizes), strict=False)
+        program = torch.export.export(
+            _Logits(model), (example, example.clone()), dynamic_shapes=(sizes, sizes), strict=False
+        )
     except UnsupportedError:
         raise
     except Exception as error:
-        raise UnsupportedError(f"torch.export cannot trace {type(model).__name__}: {str(error).splitlines()[0]}") from error
+        raise UnsupportedError(
+            f"torch.export cannot trace {type(model).__name__}: {str(error).splitlines()[0]}"
+        ) from error
     return program
 
 
@@ -118,7 +143,9 @@ def _stored_tensors(folder: Path) -> dict[str, tuple[torch.Tensor, dict[str, Any
     return found
 
 
-def _save_weights(tensors: list[tuple[str, torch.Tensor]], folder: Path, target: Path) -> list[dict[str, Any]]:
+def _save_weights(
+    tensors: list[tuple[str, torch.Tensor]], folder: Path, target: Path
+) -> list[dict[str, Any]]:
     """Only those that are not already in the model's files are written."""
     stored = _stored_tensors(folder)
     places: dict[tuple[int, int], dict[str, Any]] = {}
@@ -152,10 +179,14 @@ def export(folder: Path, dtype: str | None, target: Path) -> None:
                 graph.erase_node(node)
         values = {**program.state_dict, **program.constants}
         specs = program.graph_signature.input_specs
-        weights: Any = [(x.target, values[x.target]) for x in specs if x.kind != InputKind.USER_INPUT and x.target]
+        weights: Any = [
+            (x.target, values[x.target]) for x in specs if x.kind != InputKind.USER_INPUT and x.target
+        ]
         (output,) = graph.find_nodes(op="output")
         if len(output.all_input_nodes) != 1 or not tensors_of(output.all_input_nodes[0]):
             raise UnsupportedError(f"{type(model).__name__} changes its own state as it runs")
         calls = [node for node in graph.nodes if node.op == "call_function"]
         described = json.loads(describe(graph.find_nodes(op="placeholder"), calls, output.all_input_nodes))
-        (target / "model.json").write_text(json.dumps({"weights": _save_weights(weights, folder, target), "graph": described}))
+        (target / "model.json").write_text(
+            json.dumps({"weights": _save_weights(weights, folder, target), "graph": described})
+        )

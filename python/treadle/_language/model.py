@@ -84,7 +84,9 @@ def _tokens(values: Iterable[Any]) -> list[int]:
     try:
         tokens = [operator.index(value) for value in values]
     except TypeError as error:
-        raise _core.InputError(f"a prompt is text, a list of messages or a list of tokens: {error}") from error
+        raise _core.InputError(
+            f"a prompt is text, a list of messages or a list of tokens: {error}"
+        ) from error
     if any(abs(token) >= 2**31 for token in tokens):
         raise _core.InputError(f"{max(tokens, key=abs)} is not a token")
     return tokens
@@ -118,7 +120,9 @@ class LanguageModel:
 
         def load(path: Path) -> _core.LanguageModel:
             with progress("Loading the weights"):
-                return _core.LanguageModel.load(path, driver or "", _names(disable), BITS[quantize], self.context_length)
+                return _core.LanguageModel.load(
+                    path, driver or "", _names(disable), BITS[quantize], self.context_length
+                )
 
         self._compiled = load(source.onnx) if source.onnx else cache.load_exported(source.folder, dtype, load)
         self._turn = threading.Lock()
@@ -131,7 +135,11 @@ class LanguageModel:
     def generate(self, prompts: Sequence[Prompt], /, **settings: Unpack[Settings]) -> list[Answer]: ...
     def generate(self, prompts: Any, /, **settings: Unpack[Settings]) -> Answer | list[Answer]:
         """Answers a prompt, or each of a list of them. docs/language.md lists the settings."""
-        first = next(iter(prompts), None) if isinstance(prompts, Iterable) and not isinstance(prompts, str) else None
+        first = (
+            next(iter(prompts), None)
+            if isinstance(prompts, Iterable) and not isinstance(prompts, str)
+            else None
+        )
         is_batch = isinstance(first, (str, Sequence)) or np.ndim(first) > 0
         with self._turn:
             answers, pieces = self._start(list(prompts) if is_batch else [prompts], **settings)
@@ -161,7 +169,10 @@ class LanguageModel:
             given = [{"role": "user", "content": given}]
         if not (isinstance(given, Sequence) and given and isinstance(given[0], Mapping)):
             return _tokens(given)
-        if not all(isinstance(x, Mapping) and all(isinstance(x.get(key), str) for key in ("role", "content")) for x in given):
+        if not all(
+            isinstance(x, Mapping) and all(isinstance(x.get(key), str) for key in ("role", "content"))
+            for x in given
+        ):
             raise _core.InputError("each message needs a 'role' and a 'content', which are text")
         return self._text.encode_chat(given)
 
@@ -186,7 +197,9 @@ class LanguageModel:
         from treadle._language.text import Text
 
         if not self._has_text:
-            raise _core.InputError(f"'{self._source.folder}' has no tokenizer.json, so a prompt must be a list of tokens")
+            raise _core.InputError(
+                f"'{self._source.folder}' has no tokenizer.json, so a prompt must be a list of tokens"
+            )
         return Text(self._source)
 
     def _find_stop_tokens(self) -> list[int]:
@@ -228,7 +241,9 @@ class LanguageModel:
         def pieces() -> Iterator[str]:
             while step := self._compiled.next(generation):
                 elapsed = time.perf_counter() - began
-                for row, (answer, reader, token) in enumerate(zip(answers, readers, step.tokens, strict=True)):
+                for row, (answer, reader, token) in enumerate(
+                    zip(answers, readers, step.tokens, strict=True)
+                ):
                     if token < 0:
                         continue
                     if answer.tokens:

@@ -28,7 +28,9 @@ class Text:
             raise InputError(f"cannot read '{path}': {error}") from error
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._special = {x.content: i for i, x in self._tokenizer.get_added_tokens_decoder().items() if x.special}
+        self._special = {
+            x.content: i for i, x in self._tokenizer.get_added_tokens_decoder().items() if x.special
+        }
 
         settings = source.settings("special_tokens_map.json") | source.settings("tokenizer_config.json")
         self._named = {
@@ -63,12 +65,19 @@ class Text:
             return self.encode(self._render(messages), framed=False)
 
         # A non-character after a token's first letter hides it until the rendered text has been cut.
-        hidden = [{**x, "content": special.sub(lambda m: f"{m[0][0]}\uffff{m[0][1:]}", x["content"])} for x in messages]
+        hidden = [
+            {**x, "content": special.sub(lambda m: f"{m[0][0]}\uffff{m[0][1:]}", x["content"])}
+            for x in messages
+        ]
         tokens = []
         self._tokenizer.encode_special_tokens = True
         try:
             for i, piece in enumerate(special.split(self._render(hidden))):
-                tokens += [self._special[piece]] if i % 2 else self.encode(piece.replace("\uffff", ""), framed=False)
+                tokens += (
+                    [self._special[piece]]
+                    if i % 2
+                    else self.encode(piece.replace("\uffff", ""), framed=False)
+                )
         finally:
             self._tokenizer.encode_special_tokens = False
         return tokens
@@ -76,8 +85,12 @@ class Text:
     def _render(self, messages: Sequence[Mapping[str, str]]) -> str:
         if self.template is None:
             raise InputError("the model has no chat template, so it takes plain text only")
-        environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
-        environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        environment.filters["tojson"] = lambda value, **options: json.dumps(
+            value, **{"ensure_ascii": False, **options}
+        )
         helpers: dict[str, Any] = {"raise_exception": _refuse, "strftime_now": datetime.now().strftime}
         # These tags only mark the answers, for training.
         template = re.sub(r"(\{%-?\s*)(end)?generation\b", r"\1\2with", self.template)

@@ -14,6 +14,8 @@ from treadle._pytorch.adapter import adapter
 from treadle._pytorch.graphs import DTYPES, describe, row_of, schema_arguments, tensors_of
 
 aten = torch.ops.aten
+
+
 def _is_size(node: Node) -> bool:
     return isinstance(node.meta.get("val"), (int, torch.SymInt))
 
@@ -28,7 +30,9 @@ def _device(node: Node) -> torch.device | None:
     inputs = [x for source in node.all_input_nodes for x in tensors_of(source)]
     device = results[0].device
     masks = (
-        "index" in row_of(node) and any(x.dtype == torch.bool for x in inputs[1:]) and row_of(node) != "index_put"
+        "index" in row_of(node)
+        and any(x.dtype == torch.bool for x in inputs[1:])
+        and row_of(node) != "index_put"
     )
     reinterprets = node.target == aten.view.dtype and inputs[0].itemsize != results[0].itemsize
     foreign = any(x.device != device and (x.dim() > 0 or not x.is_cpu) for x in inputs)

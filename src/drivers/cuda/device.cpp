@@ -296,7 +296,8 @@ class CudaDevice final : public Device {
     }
     if (const Transfer* download = batch.download) {
       work->host = download->host;
-      verify(api().cuMemcpyDtoHAsync(work->staging->data(), address(download->buffer, download->offset), download->host.size(), stream_.handle),
+      verify(api().cuMemcpyDtoHAsync(work->staging->data(), address(download->buffer, download->offset),
+                                     download->host.size(), stream_.handle),
              "downloading");
     }
     if (const Transfer* upload = batch.upload) {

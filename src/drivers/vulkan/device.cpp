@@ -93,7 +93,8 @@ struct Submission {
 /// A submission is free when no work refers to it.
 struct VulkanWork final : Work {
   bool done() override {
-    if (translating_errors([&] { return submission->fence.getStatus(); }) != vk::Result::eSuccess) return false;
+    if (translating_errors([&] { return submission->fence.getStatus(); }) != vk::Result::eSuccess)
+      return false;
     if (!host.empty()) std::copy_n(submission->readback->mapped, host.size(), host.data());
     return true;
   }
@@ -366,9 +367,12 @@ class VulkanDevice final : public Device {
         own.buffer.begin({.flags = vk::CommandBufferUsageFlagBits::eOneTimeSubmit});
         encode(own, batch.dispatches, nullptr);
       }
-      const std::array buffers{*(batch.recording != nullptr ? *static_cast<Commands*>(batch.recording) : own).buffer, *own.buffer};
+      const std::array buffers{
+          *(batch.recording != nullptr ? *static_cast<Commands*>(batch.recording) : own).buffer, *own.buffer};
       device_.resetFences(*fence);
-      queue_.submit(vk::SubmitInfo{.commandBufferCount = batch.download != nullptr ? 2U : 1U, .pCommandBuffers = buffers.data()}, *fence);
+      queue_.submit(vk::SubmitInfo{.commandBufferCount = batch.download != nullptr ? 2U : 1U,
+                                   .pCommandBuffers = buffers.data()},
+                    *fence);
       return work;
     });
   }

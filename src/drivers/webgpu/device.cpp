@@ -60,7 +60,8 @@ struct WebWork final : Work {
 struct WebDownload final : Work {
   using State = std::shared_ptr<std::atomic<WGPUMapAsyncStatus>>;
 
-  WebDownload(WGPUInstance of, std::unique_ptr<WebBuffer> from, std::span<std::byte> to) : instance(of), readback(std::move(from)), host(to) {
+  WebDownload(WGPUInstance of, std::unique_ptr<WebBuffer> from, std::span<std::byte> to)
+      : instance(of), readback(std::move(from)), host(to) {
     const auto receive = [](WGPUMapAsyncStatus status, WGPUStringView, void* state, void*) {
       **std::unique_ptr<State>(static_cast<State*>(state)) = status;
     };
@@ -283,9 +284,11 @@ class WebDevice final : public Device {
     raise_error();
     std::unique_ptr<Work> work;
     if (const Transfer* download = batch.download) {
-      auto readback = create_buffer(round_up(std::ssize(download->host), 4), WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
+      auto readback = create_buffer(round_up(std::ssize(download->host), 4),
+                                    WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
       const auto copy = encode([&](WGPUCommandEncoder encoder) {
-        api().CommandEncoderCopyBufferToBuffer(encoder, handle_of(download->buffer), download->offset, readback->handle.get(), 0, readback->size);
+        api().CommandEncoderCopyBufferToBuffer(encoder, handle_of(download->buffer), download->offset,
+                                               readback->handle.get(), 0, readback->size);
       });
       api().QueueSubmit(queue_.get(), 2, std::array{commands.get(), copy.get()}.data());
       work = std::make_unique<WebDownload>(hardware_->instance.get(), std::move(readback), download->host);

@@ -86,15 +86,17 @@ bool Importer::supports(std::string_view op, bool eager) { return find_row(op, e
 
 bool Importer::is_graph() const { return definition_->graph.contains("outputs"); }
 
-Order Importer::add_nodes(graph::Graph& graph, Imported& imported, const std::vector<Number>& numbers, const Table& more,
-                          std::vector<Argument>& values) const {
+Order Importer::add_nodes(graph::Graph& graph, Imported& imported, const std::vector<Number>& numbers,
+                          const Table& more, std::vector<Argument>& values) const {
   Order order;
   for (const Json& node : definition_->graph["nodes"]) {
     Call::Arguments arguments;
-    for (const auto& [name, json] : node["arguments"].items()) arguments.emplace_back(name, decode(json, values));
+    for (const auto& [name, json] : node["arguments"].items())
+      arguments.emplace_back(name, decode(json, values));
     Call call(graph, imported, numbers, std::move(arguments));
     graph.source = node["source"].get<std::string>();
-    values.push_back(with_context([&] { return graph.source; }, [&] { return call_row(node["op"].get<std::string>(), call, more); }));
+    values.push_back(with_context([&] { return graph.source; },
+                                  [&] { return call_row(node["op"].get<std::string>(), call, more); }));
     order = call.order;
   }
   return order;

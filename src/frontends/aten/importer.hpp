@@ -23,8 +23,8 @@ class Importer {
 
  private:
   /// Appends each node's result to `values`. Gives the layout that the last node asks for.
-  Order add_nodes(graph::Graph& graph, Imported& imported, const std::vector<Number>& numbers, const Table& more,
-                  std::vector<Argument>& values) const;
+  Order add_nodes(graph::Graph& graph, Imported& imported, const std::vector<Number>& numbers,
+                  const Table& more, std::vector<Argument>& values) const;
 
   struct Definition;
   std::shared_ptr<const Definition> definition_;

@@ -176,7 +176,8 @@ void Importer::build(graph::Graph& graph, const Values& inputs) {
     const std::string_view name = text(onnx_ValueInfoProto_name(info));
     graph.source = format("output '{}'", name);
     const Value value = scope.find(name);
-    check<UnsupportedError>(!is_short(value->dtype), "{}: the element type {} is not supported", graph.source, value->dtype);
+    check<UnsupportedError>(!is_short(value->dtype), "{}: the element type {} is not supported", graph.source,
+                            value->dtype);
     graph.outputs.push_back({std::string(name), value});
   }
 }

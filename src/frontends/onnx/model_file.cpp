@@ -93,7 +93,8 @@ graph::Value ModelFile::constant(graph::Graph& graph, const onnx_TensorProto* te
   check(dims.size() <= kMaxRank && std::ranges::all_of(dims, [](int64_t extent) { return extent >= 0; }),
         "shape {} is not valid", shape_text(dims));
   const Shape shape(dims.begin(), dims.end());
-  const auto size = static_cast<std::size_t>(ceil_div(product(shape) * size_of(dtype), has_nibbles ? 2 : 1).constant());
+  const auto size =
+      static_cast<std::size_t>(ceil_div(product(shape) * size_of(dtype), has_nibbles ? 2 : 1).constant());
 
   Bytes data;
   if (onnx_TensorProto_data_location(tensor) == onnx_TensorProto_EXTERNAL) {

@@ -12,21 +12,25 @@ namespace {
 using namespace ops;
 
 void refuse(const Call& in, std::initializer_list<std::pair<std::size_t, std::string_view>> inputs) {
-  for (const auto& [i, name] : inputs) check<UnsupportedError>(!in.optional(i), "the input {} is not supported", name);
+  for (const auto& [i, name] : inputs)
+    check<UnsupportedError>(!in.optional(i), "the input {} is not supported", name);
 }
 
 /// The codes in a constant of bytes, of which each line along the last axis starts on a byte.
 Value codes_in(Value bytes, Shape shape, int64_t bits, int zero) {
-  check<UnsupportedError>(bytes->dtype == DType::U8 && graph::is_constant(bytes), "quantised weights must be a constant of uint8");
+  check<UnsupportedError>(bytes->dtype == DType::U8 && graph::is_constant(bytes),
+                          "quantised weights must be a constant of uint8");
   check(bits > 0 && bits <= 8, "codes cannot have {} bits", bits);
   const int64_t width = fixed(shape.back());
   shape.back() = round_up(width, 8 / bits);
-  const Value all = unpack(*bytes->graph, graph::materialize(bytes)->data, shape, static_cast<int>(bits), zero);
+  const Value all =
+      unpack(*bytes->graph, graph::materialize(bytes)->data, shape, static_cast<int>(bits), zero);
   return graph::slice(all, all->rank() - 1, 0, width);
 }
 
 /// With no zero points, codes in bytes count from their middle.
-Value weights_in_bytes(const Call& in, Value bytes, const Shape& shape, Value scales, Value zeros, int64_t block) {
+Value weights_in_bytes(const Call& in, Value bytes, const Shape& shape, Value scales, Value zeros,
+                       int64_t block) {
   const int64_t bits = in.integer("bits", 4);
   const Value codes = codes_in(bytes, shape, bits, zeros ? 0 : 1 << std::clamp<int64_t>(bits - 1, 0, 7));
   Shape blocks = shape;
@@ -42,10 +46,12 @@ int64_t block_size(const Call& in, int64_t given) {
 
 Value matmul_n_bits(const Call& in) {
   refuse(in, {{4, "g_idx"}});
-  check<UnsupportedError>(!in.flag("weight_prepacked"), "weights that are packed for one device are not supported");
+  check<UnsupportedError>(!in.flag("weight_prepacked"),
+                          "weights that are packed for one device are not supported");
   const int64_t block = block_size(in, in.integer("block_size"));
   const int64_t depth = in.integer("K");
-  const Value weights = weights_in_bytes(in, in[1], {in.integer("N"), round_up(depth, block)}, in[2], in.optional(3), block);
+  const Value weights =
+      weights_in_bytes(in, in[1], {in.integer("N"), round_up(depth, block)}, in[2], in.optional(3), block);
   const Value result = matmul(in[0], swap_last_axes(graph::slice(weights, 1, 0, depth)));
   return in.optional(5) ? result + in[5] : result;
 }
@@ -73,19 +79,24 @@ auto skip_norm(bool centre) {
   return [centre](const Call& in) {
     const Value bias = in.optional(centre ? 4 : 3);
     const Value sum = bias ? in[0] + bias + in[1] : in[0] + in[1];
-    const Normalized norm = normalize(sum, {-1}, in.real("epsilon", 1e-12), centre, in[2], centre ? in.optional(3) : Value());
+    const Normalized norm =
+        normalize(sum, {-1}, in.real("epsilon", 1e-12), centre, in[2], centre ? in.optional(3) : Value());
     return Values{norm.result, centre ? norm.mean : Value(), norm.inverse_deviation, sum};
   };
 }
 
 Value rotary(const Call& in, std::size_t cosines, Value positions) {
-  check(in[cosines]->rank() > 0 && (in[0]->rank() == 3 || in[0]->rank() == 4), "cannot rotate a tensor of shape {}", shape_text(in[0]->shape));
+  check(in[cosines]->rank() > 0 && (in[0]->rank() == 3 || in[0]->rank() == 4),
+        "cannot rotate a tensor of shape {}", shape_text(in[0]->shape));
   const int64_t given = in.integer("rotary_embedding_dim", 0);
   const Sym pairs = given > 0 ? given / 2 : in[cosines]->shape.back();
   const int64_t heads = in.integer("num_heads", 0);
   const Value x = split_heads(in[0], heads > 0 ? heads : in[0]->shape.back() / (pairs * 2));
-  if (positions && positions->rank() < 2) positions = positions + unsqueeze(graph::iota(in.graph, positions->dtype, x->shape[2]), {0});
-  const auto angles = [&](Value table) { return ops::slice(positions ? take(table, positions, 0) : table, -1, 0, pairs, 1); };
+  if (positions && positions->rank() < 2)
+    positions = positions + unsqueeze(graph::iota(in.graph, positions->dtype, x->shape[2]), {0});
+  const auto angles = [&](Value table) {
+    return ops::slice(positions ? take(table, positions, 0) : table, -1, 0, pairs, 1);
+  };
   const Value turned = rotate(x, angles(in[cosines]), angles(in[cosines + 1]), in.flag("interleaved"));
   return in[0]->rank() == 3 ? join_heads(turned) : turned;
 }
@@ -99,18 +110,22 @@ Outputs group_query_attention(const Call& in) {
   check<UnsupportedError>(in.integer("smooth_softmax", 0) != 1, "smooth_softmax is not supported");
   check<UnsupportedError>(in.flag("causal", true), "only causal attention is supported");
   // That changes only how the past is laid out, which is up to whoever replaces a stand-in.
-  check<UnsupportedError>(!in.flag("sliding_window_cache") || in[3]->is_stand_in(), "sliding_window_cache is supported only in a LanguageModel");
+  check<UnsupportedError>(!in.flag("sliding_window_cache") || in[3]->is_stand_in(),
+                          "sliding_window_cache is supported only in a LanguageModel");
   const int64_t heads = in.integer("num_heads");
   const int64_t shared = in.integer("kv_num_heads");
-  Values qkv = in.optional(1) ? Values{split_heads(in[0], heads), split_heads(in[1], shared), split_heads(in[2], shared)}
-                              : split(split_heads(in[0], heads + 2 * shared), 1, {heads, shared, shared});
+  Values qkv = in.optional(1)
+                   ? Values{split_heads(in[0], heads), split_heads(in[1], shared), split_heads(in[2], shared)}
+                   : split(split_heads(in[0], heads + 2 * shared), 1, {heads, shared, shared});
 
   // A first prompt is padded on the right, so it starts at 0 whatever its length.
   const Sym count = qkv[0]->shape[2];
-  const Value first = relu(ops::reshape(in[5], {-1, 1}) + graph::symbols(in.graph, in[5]->dtype, {}, {1 - count}));
+  const Value first =
+      relu(ops::reshape(in[5], {-1, 1}) + graph::symbols(in.graph, in[5]->dtype, {}, {1 - count}));
   const Value positions = first + graph::iota(in.graph, first->dtype, count);
   for (int i = 0; i < 2; ++i) {
-    const double epsilon = in.real(i == 0 ? "q_norm_epsilon" : "k_norm_epsilon", in.real("qk_norm_epsilon", 1e-6));
+    const double epsilon =
+        in.real(i == 0 ? "q_norm_epsilon" : "k_norm_epsilon", in.real("qk_norm_epsilon", 1e-6));
     if (in.optional(14 + i)) qkv[i] = normalize(qkv[i], {-1}, epsilon, false, in[14 + i], {}).result;
     if (!in.flag("do_rotary")) continue;
     const Value at = in.optional(9) ? in[9] : positions;
@@ -123,16 +138,19 @@ Outputs group_query_attention(const Call& in) {
     check(in[i + 2]->rank() == 4, "a past of shape {} does not have 4 axes", shape_text(in[i + 2]->shape));
     const Sym& room = in[i + 2]->shape[2];
     const Sym missing = max(total ? total->front() - room : 0, 0);
-    qkv[i] = write_cache(pad(in[i + 2], Shape(4), {0, 0, missing, 0}, Padding::Constant, like(qkv[i], 0)), qkv[i], positions);
+    qkv[i] = write_cache(pad(in[i + 2], Shape(4), {0, 0, missing, 0}, Padding::Constant, like(qkv[i], 0)),
+                         qkv[i], positions);
   }
-  const Value result = attend_to_cache(qkv[0], qkv[1], qkv[2], {positions, total && in.optional(3) ? total->front() : qkv[1]->shape[2]},
-                      in.integer("local_window_size", -1), {scale_for(in, qkv[0]), in.real("softcap", 0), in.optional(10)});
+  const Value result = attend_to_cache(
+      qkv[0], qkv[1], qkv[2], {positions, total && in.optional(3) ? total->front() : qkv[1]->shape[2]},
+      in.integer("local_window_size", -1), {scale_for(in, qkv[0]), in.real("softcap", 0), in.optional(10)});
   return Values{join_heads(result), qkv[1], qkv[2]};
 }
 
 Outputs multi_head_attention(const Call& in) {
   refuse(in, {{8, "past_sequence_length"}, {9, "cache_indirection"}});
-  check<UnsupportedError>(in.optional(2) && in[0]->rank() == 3 && in[1]->rank() <= 4, "packed queries, keys and values are not supported");
+  check<UnsupportedError>(in.optional(2) && in[0]->rank() == 3 && in[1]->rank() <= 4,
+                          "packed queries, keys and values are not supported");
   Values qkv;
   Sym biases = 0;
   for (int i = 0; i < 3; ++i) {
@@ -144,12 +162,17 @@ Outputs multi_head_attention(const Call& in) {
   }
 
   const Sym& length = qkv[1]->shape[2];
-  AttentionOptions options{.scale = scale_for(in, qkv[0]), .mask = in.optional(5), .causal = in.flag("unidirectional"),
+  AttentionOptions options{.scale = scale_for(in, qkv[0]),
+                           .mask = in.optional(5),
+                           .causal = in.flag("unidirectional"),
                            .earlier_keys = in.optional(6) ? length - qkv[0]->shape[2] : 0};
   if (const Value padding = in.optional(4)) {
-    check<UnsupportedError>(padding->rank() > 1 || (padding->rank() == 1 && !proves_less(qkv[0]->shape[0], padding->shape[0])),
-                            "a key_padding_mask of shape {} is not supported", shape_text(padding->shape));
-    const Value seen = padding->rank() == 1 ? less(graph::iota(in.graph, padding->dtype, length), unsqueeze(padding, {1})) : less(0, padding);
+    check<UnsupportedError>(
+        padding->rank() > 1 || (padding->rank() == 1 && !proves_less(qkv[0]->shape[0], padding->shape[0])),
+        "a key_padding_mask of shape {} is not supported", shape_text(padding->shape));
+    const Value seen = padding->rank() == 1
+                           ? less(graph::iota(in.graph, padding->dtype, length), unsqueeze(padding, {1}))
+                           : less(0, padding);
     const Value bias = where(unsqueeze(seen, seen->rank() == 2 ? Integers{1, 2} : Integers{1}), 0,
                              like(widen(in[0]), in.real("mask_filter_value", -10000)));
     options.mask = options.mask ? widen(options.mask) + bias : bias;
@@ -174,7 +197,8 @@ Table language_table() {
       {"com.microsoft.GroupQueryAttention", group_query_attention},
       {"com.microsoft.MatMulNBits", matmul_n_bits},
       {"com.microsoft.MultiHeadAttention", multi_head_attention},
-      {"com.microsoft.QuickGelu", [](const Call& in) { return in[0] * sigmoid(in[0] * in.real("alpha", 1.702)); }},
+      {"com.microsoft.QuickGelu",
+       [](const Call& in) { return in[0] * sigmoid(in[0] * in.real("alpha", 1.702)); }},
       {"com.microsoft.RotaryEmbedding", [](const Call& in) { return rotary(in, 2, in[1]); }},
       {"com.microsoft.SkipLayerNormalization", skip_norm(true)},
       {"com.microsoft.SkipSimplifiedLayerNormalization", skip_norm(false)},

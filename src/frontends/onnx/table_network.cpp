@@ -76,7 +76,7 @@ Value attention_op(const Call& in) {
   check<UnsupportedError>(!in.optional(4) && !in.optional(5) && !in.optional(6),
                           "a cache of keys and values is not supported");
   const auto in_heads = [&](std::size_t i, std::string_view heads) {
- return split_heads(in[i], in.integer(heads, 0));
+    return split_heads(in[i], in.integer(heads, 0));
   };
   const Value queries = in_heads(0, "q_num_heads");
   check(queries->rank() == 4 && (in.has("scale") || queries->shape[3].is_constant()),

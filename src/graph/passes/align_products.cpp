@@ -66,7 +66,8 @@ Value align(Value node) {
 }
 
 bool is_large_matmul(Value node) {
-  return is_matmul(node) && !is_matvec(node) && estimate(node->count()) * estimate(depth_of(*node)[0]) >= kLeastWork;
+  return is_matmul(node) && !is_matvec(node) &&
+         estimate(node->count()) * estimate(depth_of(*node)[0]) >= kLeastWork;
 }
 
 }  // namespace

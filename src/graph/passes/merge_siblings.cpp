@@ -25,8 +25,8 @@ struct Place {
 using Users = std::map<Value, Values>;
 
 std::optional<Layer> layer_at(Value node, Users& users) {
-  if (node->kind != Kind::Contract || is_matvec(node) || !is_steady(node->inputs[1]) || node->roles.back() != Role::Column ||
-      std::ranges::count(node->roles, Role::Row) != node->rank() - 1 ||
+  if (node->kind != Kind::Contract || is_matvec(node) || !is_steady(node->inputs[1]) ||
+      node->roles.back() != Role::Column || std::ranges::count(node->roles, Role::Row) != node->rank() - 1 ||
       !proves_multiple(node->shape.back(), 8)) {
     return std::nullopt;
   }

@@ -56,7 +56,8 @@ class Sinker {
   /// into scattered stores is left to a transposing copy.
   Value sink_assign(Value node) {
     const Value x = node->inputs[1];
-    if (x->kind != Kind::View || !anchor_behind(x, true) || (node->axes.empty() && !only_reshapes(x))) return node;
+    if (x->kind != Kind::View || !anchor_behind(x, true) || (node->axes.empty() && !only_reshapes(x)))
+      return node;
     Operation moved = *node;
     moved.index = substitute(node->index, x->inverse.value());
     for (Value& input : std::span(moved.inputs).subspan(1))
