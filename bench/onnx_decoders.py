@@ -1,4 +1,6 @@
-"""Writes a Llama or Qwen2 model with ONNX Runtime's fused ops, as published ONNX language models have them."""
+"""Writes a Llama or Qwen2 model with ONNX Runtime's fused ops, as published ONNX decoders have them."""
+
+# ruff: noqa: ANN401
 
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ _STANDARD = {"Add", "Cast", "Gather", "MatMul", "Mul", "ReduceSum", "Shape", "Si
 
 
 class _Writer:
-    def __init__(self, model: Any, dtype: Any, block: int | None) -> None:  # noqa: ANN401
+    def __init__(self, model: Any, dtype: Any, block: int | None) -> None:
         self.model, self.dtype, self.block = model, dtype, block
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
@@ -29,7 +31,7 @@ class _Writer:
 
     def op(
         self, name: str, *inputs: Any, more: tuple[str, ...] = (), result: str = "", **attributes: Any
-    ) -> str:  # noqa: ANN401
+    ) -> str:
         result = result or f"{name}{len(self.nodes)}"
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         domain = "" if name in _STANDARD or name == "SimplifiedLayerNormalization" else "com.microsoft"
@@ -98,7 +100,7 @@ class _Writer:
         self.linear(x, self.model.lm_head, result="logits")
 
 
-def save_fused(model: Any, path: Path, dtype: Any, length: int, block: int | None = None) -> None:  # noqa: ANN401
+def save_fused(model: Any, path: Path, dtype: Any, length: int, block: int | None = None) -> None:
     """It serves `length` positions. With a `block`, the weights of its products have 4 bits."""
     writer = _Writer(model, dtype, block)
     writer.write(length)

@@ -17,8 +17,10 @@ import treadle
 from decoders import seeded
 
 TEMPLATE = (
-    "{{ bos_token }}{% for m in messages %}{% if m.role == 'tool' %}{{ raise_exception('no tools') }}{% endif %}"
-    "<|turn|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}{% if add_generation_prompt %}<|turn|>model\n{% endif %}"
+    "{{ bos_token }}{% for m in messages %}"
+    "{% if m.role == 'tool' %}{{ raise_exception('no tools') }}{% endif %}"
+    "<|turn|>{{ m.role }}\n{{ m.content }}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>model\n{% endif %}"
 )
 
 
@@ -161,7 +163,10 @@ def test_what_is_too_large_for_the_device(tmp_path):
 
 def test_second_start_needs_no_pytorch_and_a_damaged_entry_is_replaced(model, folder):
     expected = model.generate("Hello", max_new_tokens=5).tokens
-    script = "import sys, treadle; print(treadle.LanguageModel(sys.argv[1]).generate('Hello', max_new_tokens=5).tokens, 'torch' in sys.modules)"
+    script = (
+        "import sys, treadle; model = treadle.LanguageModel(sys.argv[1]);"
+        "print(model.generate('Hello', max_new_tokens=5).tokens, 'torch' in sys.modules)"
+    )
     result = subprocess.run(
         [sys.executable, "-c", script, folder], capture_output=True, text=True, check=True
     )

@@ -8,11 +8,8 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from treadle import _core
-
-_Loaded = TypeVar("_Loaded")
 
 
 def _key(folder: Path, dtype: str | None) -> str:
@@ -46,8 +43,8 @@ def _export(folder: Path, dtype: str | None, target: Path) -> None:
     (target / "checksum").write_bytes(_checksum(target))
 
 
-def load_exported(folder: Path, dtype: str | None, load: Callable[[Path], _Loaded]) -> _Loaded:
-    """Calls `load` with the model's exported file. An entry that is damaged or cannot be kept costs only time."""
+def load_exported[Loaded](folder: Path, dtype: str | None, load: Callable[[Path], Loaded]) -> Loaded:
+    """Calls `load` with the model's exported file. A damaged entry, or no cache, costs only time."""
     cache = _core.cache_folder()
     entry = cache / "models" / _key(folder, dtype) if cache else None
     if entry and entry.exists():

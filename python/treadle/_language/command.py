@@ -78,7 +78,7 @@ def _run(given: argparse.Namespace) -> None:
     print(
         f"{sum(len(answer.tokens) for answer in answers)} tokens on {model.device.id}: the first after "
         f"{longest.time_to_first_token * 1000:.0f} ms, then {longest.tokens_per_second:.1f} tokens/s"
-        f"{' for each prompt' if len(answers) > 1 else ''}{'; stopped at the limit on tokens' if cut else ''}",
+        f"{' for each prompt' if len(answers) > 1 else ''}{'; stopped at the limit' if cut else ''}",
         file=sys.stderr,
     )
     if given.profile:

@@ -77,7 +77,7 @@ class _Logits(torch.nn.Module):
 
 def _load(folder: Path, dtype: str | None) -> Any:
     try:
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder,
             dtype=dtype or "auto",
             attn_implementation="treadle",
@@ -88,6 +88,7 @@ def _load(folder: Path, dtype: str | None) -> Any:
         raise InputError(
             f"transformers cannot load '{folder}' as a decoder: {str(error).splitlines()[0]}"
         ) from error
+    model, report = loaded
     if report["missing_keys"]:
         raise InputError(f"'{folder}' lacks weights, such as {min(report['missing_keys'])}")
     config: Any = model.config.get_text_config()

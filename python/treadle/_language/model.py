@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 import functools
 import operator
 import os
@@ -135,7 +137,7 @@ class LanguageModel:
     def generate(self, prompts: Sequence[Prompt], /, **settings: Unpack[Settings]) -> list[Answer]: ...
     def generate(self, prompts: Any, /, **settings: Unpack[Settings]) -> Answer | list[Answer]:
         """Answers a prompt, or each of a list of them. docs/language.md lists the settings."""
-        first = (
+        first: Any = (
             next(iter(prompts), None)
             if isinstance(prompts, Iterable) and not isinstance(prompts, str)
             else None
@@ -193,7 +195,7 @@ class LanguageModel:
         return (self._source.folder / "tokenizer.json").exists()
 
     @functools.cached_property
-    def _text(self) -> "Text":
+    def _text(self) -> Text:
         from treadle._language.text import Text
 
         if not self._has_text:
@@ -205,7 +207,7 @@ class LanguageModel:
     def _find_stop_tokens(self) -> list[int]:
         settings = [self._source.settings(name) for name in ("generation_config.json", "config.json")]
         settings.append(self._source.settings("genai_config.json").get("model", {}))
-        listed = next((x["eos_token_id"] for x in settings if x.get("eos_token_id") is not None), [])
+        listed: Any = next((x["eos_token_id"] for x in settings if x.get("eos_token_id") is not None), [])
         end = self._text.end_token if self._has_text else None
         return sorted({*np.ravel(listed).tolist(), *([] if end is None else [end])})
 

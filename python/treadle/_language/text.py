@@ -1,5 +1,7 @@
 """A model's tokenizer and chat template."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -101,7 +103,7 @@ class Text:
         except TemplateError as error:
             raise InputError(f"the chat template fails: {error}") from error
 
-    def reader(self, prompt: list[int]) -> "Reader":
+    def reader(self, prompt: list[int]) -> Reader:
         return Reader(self._tokenizer, prompt)
 
 

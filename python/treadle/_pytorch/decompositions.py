@@ -9,7 +9,6 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
 from treadle._pytorch import composites, data_dependent, layers
-from treadle._pytorch.adapter import adapter
 
 _Function = Callable[..., Any]
 _library = torch.library.Library("aten", "IMPL")
