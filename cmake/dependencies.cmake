@@ -55,6 +55,10 @@ add_custom_command(
   OUTPUT "${generated}/onnx.upb.h" "${generated}/onnx.upb_minitable.c"
   COMMAND "${PROTOC}" -I "${ONNX_FOLDER}" "--upb_out=${generated}" "--upb_minitable_out=${generated}" onnx.proto
   DEPENDS "${ONNX_FOLDER}/onnx.proto")
-add_library(onnx_schema STATIC "${generated}/onnx.upb_minitable.c" "${generated}/onnx.upb.h")
+add_custom_command(
+  OUTPUT "${generated}/onnx_functions.c"
+  COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_LIST_DIR}/onnx_functions.py" "${generated}/onnx_functions.c"
+  DEPENDS "${CMAKE_CURRENT_LIST_DIR}/onnx_functions.py" "${ONNX_FOLDER}/onnx.proto")
+add_library(onnx_schema STATIC "${generated}/onnx_functions.c" "${generated}/onnx.upb_minitable.c" "${generated}/onnx.upb.h")
 target_include_directories(onnx_schema SYSTEM PUBLIC "${generated}")
 target_link_libraries(onnx_schema PUBLIC treadle_headers "${UPB_LIBRARY}" "${UTF8_LIBRARY}")

@@ -20,22 +20,23 @@ namespace {
 using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Arrays = std::map<std::string, Array>;
 
-constexpr std::array kDTypes{DType::Bool, DType::I32, DType::I64, DType::F16,
-                             DType::BF16, DType::F32, DType::F64};
+constexpr std::array kDTypes{DType::Bool, DType::I8, DType::U8, DType::I16, DType::U16, DType::I32, DType::U32, DType::I64, DType::F16, DType::F32, DType::F64};
 
 /// NumPy cannot export bfloat16, so the package passes its bits as uint16.
 nb::dlpack::dtype to_dlpack(DType dtype) {
   using enum nb::dlpack::dtype_code;
-  const auto code = dtype == DType::Bool ? Bool : dtype == DType::BF16 ? UInt : is_float(dtype) ? Float : Int;
+  const auto code = dtype == DType::Bool ? Bool : dtype == DType::BF16 || is_unsigned(dtype) ? UInt : is_float(dtype) ? Float : Int;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
-Tensors to_tensors(const Arrays& arrays) {
+Tensors to_tensors(const Model& model, const Arrays& arrays) {
   Tensors tensors;
   for (const auto& [name, array] : arrays) {
     const auto* dtype = std::ranges::find(kDTypes, array.dtype(), to_dlpack);
     if (dtype == kDTypes.end()) throw InputError("input '" + name + "' has a dtype that is not supported");
-    tensors.try_emplace(name, *dtype,
+    const auto declared = std::ranges::find(model.inputs(), name, &TensorInfo::name);
+    const bool holds_bits = *dtype == DType::U16 && declared != model.inputs().end() && declared->dtype == DType::BF16;
+    tensors.try_emplace(name, holds_bits ? DType::BF16 : *dtype,
                         std::vector<std::int64_t>(array.shape_ptr(), array.shape_ptr() + array.ndim()),
                         const_cast<void*>(array.data()));
   }
@@ -45,16 +46,17 @@ Tensors to_tensors(const Arrays& arrays) {
 nb::object to_array(const Tensor& tensor) {
   const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  return nb::ndarray<nb::numpy>(tensor.bytes().data(), shape.size(), shape.data(), owner, nullptr,
+  const nb::object array = nb::ndarray<nb::numpy>(tensor.bytes().data(), shape.size(), shape.data(), owner, nullptr,
                                 to_dlpack(tensor.dtype()))
       .cast();
+  return tensor.dtype() == DType::BF16 ? array.attr("view")("bfloat16") : array;
 }
 
 nb::dict run(const Model& model, const Arrays& inputs) {
   Tensors outputs;
   {
     const nb::gil_scoped_release unlocked;
-    outputs = model.run(to_tensors(inputs));
+    outputs = model.run(to_tensors(model, inputs));
   }
   nb::dict arrays;
   for (const TensorInfo& info : model.outputs()) arrays[info.name.c_str()] = to_array(outputs.at(info.name));
@@ -185,7 +187,7 @@ NB_MODULE(_core, m) {
       .def("run", run)
       .def(
           "profile",
-          [](const Model& model, const Arrays& inputs) { return model.profile(to_tensors(inputs)); },
+          [](const Model& model, const Arrays& inputs) { return model.profile(to_tensors(model, inputs)); },
           unlocked)
       .def("inspect", &Model::inspect)
       .def("statistics", &Model::statistics, unlocked);

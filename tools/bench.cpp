@@ -57,7 +57,12 @@ Tensor made_up(const TensorInfo& input, const Sizes& sizes) {
   auto random = [engine = std::minstd_rand(std::random_device()()),
                  normal = std::normal_distribution<float>()]() mutable { return normal(engine); };
   switch (input.dtype) {
+    case DType::I8:
+    case DType::U8:
     case DType::Bool: std::ranges::fill(tensor.elements<std::uint8_t>(), 1); break;
+    case DType::I16:
+    case DType::U16: std::ranges::fill(tensor.elements<std::int16_t>(), 1); break;
+    case DType::U32:
     case DType::I32: std::ranges::fill(tensor.elements<std::int32_t>(), 1); break;
     case DType::I64: std::ranges::fill(tensor.elements<std::int64_t>(), 1); break;
     case DType::F16:

@@ -26,6 +26,11 @@ std::string first_values(const Tensor& tensor) {
 
 std::string preview(const Tensor& tensor) {
   switch (tensor.dtype()) {
+    case DType::I8: return first_values<std::int8_t>(tensor);
+    case DType::I16: return first_values<std::int16_t>(tensor);
+    case DType::U16: return first_values<std::uint16_t>(tensor);
+    case DType::U32: return first_values<std::uint32_t>(tensor);
+    case DType::U8:
     case DType::Bool: return first_values<std::uint8_t>(tensor);
     case DType::I32: return first_values<std::int32_t>(tensor);
     case DType::I64: return first_values<std::int64_t>(tensor);

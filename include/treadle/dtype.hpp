@@ -5,7 +5,7 @@
 
 namespace treadle {
 
-/// Element types. An ONNX model's inputs and outputs are Bool, I32, I64, F16, BF16, F32 or F64.
+/// Element types.
 enum class DType : std::uint8_t { Bool, I8, U8, I16, U16, I32, U32, I64, F16, BF16, F32, F64 };
 
 /// The bytes of one element. A Bool takes one.

@@ -21,10 +21,7 @@ class Model:
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
         """Takes an array for each input, by name, and gives one for each output."""
-        outputs = self._compiled.run(self._arrays(inputs))
-        return {
-            name: x.view(ml_dtypes.bfloat16) if x.dtype == np.uint16 else x for name, x in outputs.items()
-        }
+        return self._compiled.run(self._arrays(inputs))
 
     def profile(self, inputs: Mapping[str, ArrayLike]) -> _core.Profile:
         """Runs the model and gives the device's time for each launch. It prints as a table."""

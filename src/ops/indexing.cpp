@@ -166,8 +166,8 @@ Value put(Value x, const Values& indices, Value updates, std::optional<Reduction
   return write(x, expand(updates, selection.shape), selection, reduction);
 }
 
-Value scatter_nd(Value x, Value indices, Value updates) {
-  return write(x, updates, select_nd(x, indices, 0));
+Value scatter_nd(Value x, Value indices, Value updates, std::optional<Reduction> reduction) {
+  return write(x, updates, select_nd(x, indices, 0), reduction);
 }
 
 }  // namespace treadle::ops

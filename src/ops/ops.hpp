@@ -114,7 +114,7 @@ Value gather_nd(Value x, Value indices, int64_t batch_axes);
 /// With a `reduction`, updates combine with what is there, in no fixed order.
 Value scatter_elements(Value x, Value indices, Value updates, int64_t axis,
                        std::optional<Reduction> reduction = {});
-Value scatter_nd(Value x, Value indices, Value updates);
+Value scatter_nd(Value x, Value indices, Value updates, std::optional<Reduction> reduction = {});
 /// NumPy's indexing by arrays: one for each leading axis, or no value for a whole axis.
 Value pick(Value x, const Values& indices);
 Value put(Value x, const Values& indices, Value updates, std::optional<Reduction> reduction = {});
@@ -174,9 +174,11 @@ Value batch_norm(Value x, Value scale, Value bias, Value mean, Value variance, d
 /// A vector with an element for each channel, shaped to broadcast against `x`.
 Value per_channel(Value vector, Value x);
 
-// matmul.cpp, attention.cpp, convolution.cpp and pooling.cpp
+// matmul.cpp, einsum.cpp, attention.cpp, convolution.cpp and pooling.cpp
 
 Value matmul(Value a, Value b);
+/// Multiplies the inputs from the left.
+Value einsum(std::string equation, const Values& inputs);
 
 struct AttentionOptions {
   double scale;

@@ -2,41 +2,102 @@
 
 #include <algorithm>
 
+#include <ranges>
+
 #include "base/check.hpp"
+#include "frontends/onnx/scope.hpp"
 #include "graph/fold.hpp"
 
 namespace treadle::onnx {
+
+Call::Call(Scope& scope, const onnx_NodeProto* node, Values inputs) : graph(scope.graph), inputs(std::move(inputs)), scope_(scope), node_(node) {}
+
+int64_t Call::opset() const { return scope_.opset; }
 
 Value Call::operator[](std::size_t i) const {
   check(static_cast<bool>(optional(i)), "input {} is missing", i);
   return inputs[i];
 }
 
-Shape Call::sizes(std::size_t i) const {
-  check(!is_float((*this)[i]->dtype), "input {} must hold integers, not {}", i, inputs[i]->dtype);
-  auto values = graph::symbols_of(inputs[i]);
-  if (!values)
-    fail<UnsupportedError>("input {} decides a shape, and a shape that depends on data is not supported", i);
+Values Call::inputs_from(std::size_t i) const {
+  Values values;
+  while (i < inputs.size()) values.push_back((*this)[i++]);
+  return values;
+}
+
+Shape Call::sizes_of(Value x) const {
+  check(!is_float(x->dtype), "expected integers, not {}", x->dtype);
+  auto values = graph::symbols_of(scope_.known(x));
+  if (!values) fail<UnsupportedError>("a tensor of shape {} is too large to decide a shape", shape_text(x->shape));
   return std::move(*values);
 }
 
+int64_t Call::settled(const Sym& size) const {
+  if (size.is_constant()) return size.constant();
+  // Stored, so that it counts as data.
+  return sizes_of(graph::stored(graph::symbols(graph, DType::I64, {}, {size})))[0].constant();
+}
+
 Integers Call::constants(std::size_t i) const {
-  const Shape values = sizes(i);
-  check<UnsupportedError>(is_static(values), "input {} must be a constant, not {}", i, shape_text(values));
-  return constants_of(values);
+  Integers values;
+  for (const Sym& size : sizes(i)) values.push_back(settled(size));
+  return values;
+}
+
+int64_t Call::one_constant(std::size_t i) const {
+  const Integers values = constants(i);
+  check(values.size() == 1, "input {} must have one element, not {}", i, values.size());
+  return values[0];
+}
+
+bool Call::holds(Value condition) const {
+  const Shape values = sizes_of(condition);
+  check(values.size() == 1, "a condition must have one element, not {}", values.size());
+  return settled(values[0]) != 0;
+}
+
+std::vector<double> Call::numbers(std::size_t i) const {
+  if (!is_float((*this)[i]->dtype)) return {std::from_range, constants(i)};
+  const Value x = graph::materialize(scope_.known(inputs[i]));
+  std::vector<double> values;
+  for (std::size_t at = 0; at < x->data.size(); at += size_of(x->dtype))
+    values.push_back(Scalar::load(x->dtype, x->data.data() + at).as_float());
+  return values;
 }
 
 double Call::number(std::size_t i) const {
-  const auto value = graph::uniform_value((*this)[i]);
-  if (!value) fail<UnsupportedError>("input {} must be one constant number", i);
-  return value->as_float();
+  const std::vector<double> values = numbers(i);
+  check(values.size() == 1, "input {} must have one element, not {}", i, values.size());
+  return values[0];
 }
 
 const onnx_AttributeProto* Call::attribute(std::string_view name) const {
-  const auto all = repeated(onnx_NodeProto_attribute, node_);
-  const auto found =
-      std::ranges::find(all, name, [](const auto* one) { return text(onnx_AttributeProto_name(one)); });
-  return found == all.end() ? nullptr : *found;
+  for (const auto all : {repeated(onnx_NodeProto_attribute, node_), defaults_}) {
+    const auto found = std::ranges::find(all, name, [](const auto* one) { return onnx::text(onnx_AttributeProto_name(one)); });
+    if (found == all.end()) continue;
+    const std::string_view passed = onnx::text(onnx_AttributeProto_ref_attr_name(*found));
+    if (passed.empty()) return *found;
+    if (const auto* given = scope_.caller() != nullptr ? scope_.caller()->attribute(passed) : nullptr) return given;
+  }
+  return nullptr;
+}
+
+Call Call::with_defaults(std::span<const onnx_AttributeProto* const> defaults) const {
+  Call call = *this;
+  call.defaults_ = defaults;
+  return call;
+}
+
+std::string_view Call::text(std::string_view name) const { return has(name) ? onnx::text(onnx_AttributeProto_s(attribute(name))) : ""; }
+
+std::vector<std::string_view> Call::texts(std::string_view name) const {
+  if (!has(name)) return {};
+  return {std::from_range, repeated(onnx_AttributeProto_strings, attribute(name)) | std::views::transform(onnx::text)};
+}
+
+Values Call::run(std::string_view name, const Values& given) const {
+  check(onnx_AttributeProto_has_g(required(name)), "the attribute '{}' is not a graph", name);
+  return scope_.run_nested(onnx_AttributeProto_g(attribute(name)), given);
 }
 
 const onnx_AttributeProto* Call::required(std::string_view name) const {
@@ -62,12 +123,12 @@ std::span<const float> Call::reals(std::string_view name) const {
 
 Value Call::tensor(std::string_view name) const {
   check(onnx_AttributeProto_has_t(required(name)), "the attribute '{}' is not a tensor", name);
-  return file_.constant(graph, onnx_AttributeProto_t(attribute(name)));
+  return scope_.file.constant(graph, onnx_AttributeProto_t(attribute(name)));
 }
 
 std::size_t Call::choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
   if (!has(name)) return 0;
-  const std::string_view value = text(onnx_AttributeProto_s(attribute(name)));
+  const std::string_view value = text(name);
   const auto* found = std::ranges::find(choices, value);
   check<UnsupportedError>(found != choices.end(), "{}='{}' is not supported; it may be {}", name, value,
                           join(choices));

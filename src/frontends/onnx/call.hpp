@@ -9,27 +9,34 @@ using ops::Integers;
 using ops::Value;
 using ops::Values;
 
+class Scope;
+
 /// One node of the file: its inputs, which are already in the graph, and its attributes.
 class Call {
  public:
-  Call(ModelFile& file, graph::Graph& graph, const onnx_NodeProto* node, Values inputs)
-      : graph(graph), inputs(std::move(inputs)), file_(file), node_(node) {}
+  Call(Scope& scope, const onnx_NodeProto* node, Values inputs);
 
   graph::Graph& graph;
   const Values inputs;
 
-  int64_t opset() const { return file_.opset(); }
+  int64_t opset() const;
   std::size_t output_count() const { return repeated(onnx_NodeProto_output, node_).size(); }
 
   /// A required input.
   Value operator[](std::size_t i) const;
   /// No value if the input is left out.
   Value optional(std::size_t i) const { return i < inputs.size() ? inputs[i] : Value(); }
-  /// The elements of an input that must be known from the sizes of the model's inputs.
-  Shape sizes(std::size_t i) const;
-  /// The elements of an input that must be a constant.
+  /// All from input `i` on, of which none may be left out.
+  Values inputs_from(std::size_t i) const;
+
+  // These need a value now. If it depends on data, the plan serves only runs in which it is the same.
+  Shape sizes(std::size_t i) const { return sizes_of((*this)[i]); }
+  Shape sizes_of(Value x) const;
+  int64_t settled(const Sym& size) const;
+  bool holds(Value condition) const;
+  int64_t one_constant(std::size_t i) const;
+  std::vector<double> numbers(std::size_t i) const;
   Integers constants(std::size_t i) const;
-  /// An input that must be one constant number.
   double number(std::size_t i) const;
 
   bool has(std::string_view name) const { return attribute(name) != nullptr; }
@@ -43,6 +50,12 @@ class Call {
   double real(std::string_view name, double otherwise) const;
   Integers integers(std::string_view name, const Integers& otherwise = {}) const;
   std::span<const float> reals(std::string_view name) const;
+  /// Empty if there is none.
+  std::string_view text(std::string_view name) const;
+  std::vector<std::string_view> texts(std::string_view name) const;
+  /// Adds the nodes of the graph in an attribute, and gives its outputs.
+  Values run(std::string_view name, const Values& given) const;
+  Call with_defaults(std::span<const onnx_AttributeProto* const> defaults) const;
   Value tensor(std::string_view name) const;
   /// The position in `choices` of a string attribute, whose default is the first.
   std::size_t choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
@@ -53,8 +66,9 @@ class Call {
   const onnx_AttributeProto* attribute(std::string_view name) const;
   const onnx_AttributeProto* required(std::string_view name) const;
 
-  ModelFile& file_;
+  Scope& scope_;
   const onnx_NodeProto* node_;
+  std::span<const onnx_AttributeProto* const> defaults_;
 };
 
 /// The outputs of a node. Most have one.
@@ -70,5 +84,13 @@ Table elementwise_table();
 Table tensor_table();
 Table network_table();
 Table language_table();
+Table control_table();
+Table image_table();
+Table quantized_table();
+Table recurrent_table();
+Table selection_table();
+
+/// The window of a convolution with these weights.
+ops::Window filter_window(const Call& in, Value weights);
 
 }  // namespace treadle::onnx

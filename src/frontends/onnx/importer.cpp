@@ -3,44 +3,10 @@
 #include <algorithm>
 
 #include "base/check.hpp"
-#include "frontends/onnx/call.hpp"
+#include "frontends/onnx/scope.hpp"
 
 namespace treadle::onnx {
 namespace {
-
-const Table& table() {
-  static const Table all = [] {
-    Table merged = elementwise_table();
-    merged.merge(tensor_table());
-    merged.merge(network_table());
-    merged.merge(language_table());
-    return merged;
-  }();
-  return all;
-}
-
-std::string op_name(const onnx_NodeProto* node) {
-  const std::string_view domain = text(onnx_NodeProto_domain(node));
-  const std::string_view type = text(onnx_NodeProto_op_type(node));
-  return domain.empty() || domain == "ai.onnx" ? std::string(type) : format("{}.{}", domain, type);
-}
-
-/// Such as "Add '/encoder/Add_1'". A node with no name goes by its first output.
-std::string label(const onnx_NodeProto* node) {
-  std::string_view name = text(onnx_NodeProto_name(node));
-  if (const auto outputs = repeated(onnx_NodeProto_output, node); name.empty() && !outputs.empty())
-    name = text(outputs[0]);
-  return format("{} '{}'", op_name(node), name);
-}
-
-void list_unsupported(const onnx_GraphProto* graph, std::map<std::string, int>& counts) {
-  for (const auto* node : repeated(onnx_GraphProto_node, graph)) {
-    if (!table().contains(op_name(node))) ++counts[op_name(node)];
-    for (const auto* attribute : repeated(onnx_NodeProto_attribute, node)) {
-      if (onnx_AttributeProto_has_g(attribute)) list_unsupported(onnx_AttributeProto_g(attribute), counts);
-    }
-  }
-}
 
 DeclaredInput declared_input(const onnx_ValueInfoProto* info) {
   const std::string name(text(onnx_ValueInfoProto_name(info)));
@@ -65,45 +31,6 @@ DeclaredInput declared_input(const onnx_ValueInfoProto* info) {
   return input;
 }
 
-/// Values by name. An initializer is read when it is first used.
-class Scope {
- public:
-  Scope(ModelFile& file, graph::Graph& graph) : file_(file), graph_(graph) {
-    for (const auto* tensor : repeated(onnx_GraphProto_initializer, file.graph()))
-      initializers_[text(onnx_TensorProto_name(tensor))] = tensor;
-  }
-
-  void define(std::string_view name, Value value) { values_[name] = value; }
-
-  Value find(std::string_view name) {
-    if (const auto found = values_.find(name); found != values_.end()) {
-      check<UnsupportedError>(static_cast<bool>(found->second),
-                              "'{}' is an optional output of its op, which is not supported", name);
-      return found->second;
-    }
-    const auto found = initializers_.find(name);
-    check(found != initializers_.end(), "'{}' is used before anything defines it", name);
-    return values_[name] = with_context([&] { return format("initializer '{}'", name); },
-                                        [&] { return file_.constant(graph_, found->second); });
-  }
-
-  void add(const onnx_NodeProto* node) {
-    Values inputs;
-    for (const upb_StringView name : repeated(onnx_NodeProto_input, node))
-      inputs.push_back(name.size == 0 ? Value() : find(text(name)));
-    const Outputs outputs = table().at(op_name(node))(Call(file_, graph_, node, inputs));
-    const auto names = repeated(onnx_NodeProto_output, node);
-    for (std::size_t i = 0; i < names.size(); ++i)
-      define(text(names[i]), i < outputs.size() ? outputs[i] : Value());
-  }
-
- private:
-  ModelFile& file_;
-  graph::Graph& graph_;
-  std::map<std::string_view, const onnx_TensorProto*> initializers_;
-  std::map<std::string_view, Value> values_;
-};
-
 Sym with_known(const Sym& value, const std::map<std::string, Sym>& known) {
   return substitute(value, [&](const Atom& atom) {
     const auto found = known.find(atom.name);
@@ -114,8 +41,7 @@ Sym with_known(const Sym& value, const std::map<std::string, Sym>& known) {
 }  // namespace
 
 Importer::Importer(const std::filesystem::path& path) : file_(std::make_shared<ModelFile>(path)) {
-  std::map<std::string, int> unsupported;
-  list_unsupported(file_->graph(), unsupported);
+  const std::map<std::string, int> unsupported = unsupported_ops(*file_);
   check<UnsupportedError>(unsupported.empty(), "'{}' uses ops that are not supported: {}", path.string(),
                           join(unsupported, ", ", [](const auto& op) {
                             return op.second == 1 ? op.first : format("{} ({} times)", op.first, op.second);
@@ -132,11 +58,11 @@ Importer::Importer(const std::filesystem::path& path) : file_(std::make_shared<M
   }
 }
 
-std::unique_ptr<graph::Graph> Importer::import(const Sizes& fixed) {
+std::unique_ptr<graph::Graph> Importer::import(const Sizes& fixed, const Oracle& oracle) {
   std::map<std::string, Sym> known(fixed.begin(), fixed.end());
   // Sizes that turn out to be equal get one name, and the graph is built again, simpler.
   for (;;) {
-    auto graph = build(known);
+    auto graph = build(known, oracle);
     if (!graph->equalities.empty()) {
       known.merge(graph->equalities);
       continue;
@@ -148,7 +74,7 @@ std::unique_ptr<graph::Graph> Importer::import(const Sizes& fixed) {
   }
 }
 
-std::unique_ptr<graph::Graph> Importer::build(const std::map<std::string, Sym>& known) {
+std::unique_ptr<graph::Graph> Importer::build(const std::map<std::string, Sym>& known, const Oracle& oracle) {
   auto graph = std::make_unique<graph::Graph>();
   Values inputs;
   for (const DeclaredInput& input : inputs_) {
@@ -157,7 +83,7 @@ std::unique_ptr<graph::Graph> Importer::build(const std::map<std::string, Sym>& 
     graph->source = format("input '{}'", input.name);
     inputs.push_back(graph::input(*graph, input.name, input.dtype, shape));
   }
-  build(*graph, inputs);
+  build(*graph, inputs, oracle);
   return graph;
 }
 
@@ -165,21 +91,23 @@ bool Importer::uses(std::string_view op) const {
   return std::ranges::contains(repeated(onnx_GraphProto_node, file_->graph()), op, op_name);
 }
 
-void Importer::build(graph::Graph& graph, const Values& inputs) {
-  Scope scope(*file_, graph);
-  for (std::size_t i = 0; i < inputs.size(); ++i) scope.define(inputs_[i].name, inputs[i]);
-  for (const auto* node : repeated(onnx_GraphProto_node, file_->graph())) {
-    graph.source = label(node);
-    with_context([&] { return graph.source; }, [&] { scope.add(node); });
-  }
+void Importer::build(graph::Graph& graph, const Values& inputs, const Oracle& oracle) {
+  const Values results = Scope(*file_, graph, oracle).run(file_->graph(), inputs);
+  for (const auto* info : repeated(onnx_GraphProto_output, file_->graph()))
+    graph.outputs.push_back({std::string(text(onnx_ValueInfoProto_name(info))), results[graph.outputs.size()]});
+  check(!std::ranges::contains(results, Value()), "an output is never given a value");
+}
+
+std::vector<DeclaredInput> Importer::outputs() const {
+  std::vector<DeclaredInput> all;
   for (const auto* info : repeated(onnx_GraphProto_output, file_->graph())) {
-    const std::string_view name = text(onnx_ValueInfoProto_name(info));
-    graph.source = format("output '{}'", name);
-    const Value value = scope.find(name);
-    check<UnsupportedError>(!is_short(value->dtype), "{}: the element type {} is not supported", graph.source,
-                            value->dtype);
-    graph.outputs.push_back({std::string(name), value});
+    try {
+      all.push_back(declared_input(info));
+    } catch (const UnsupportedError&) {
+      all.push_back({std::string(text(onnx_ValueInfoProto_name(info))), DType::F32, {}});
+    }
   }
+  return all;
 }
 
 }  // namespace treadle::onnx

@@ -8,6 +8,10 @@
 #include "base/check.hpp"
 #include "ops/decoding.hpp"
 
+// From cmake/onnx_functions.py.
+extern "C" const char onnx_functions[];
+extern "C" const unsigned onnx_functions_size;
+
 namespace treadle::onnx {
 namespace {
 
@@ -46,9 +50,25 @@ std::string_view text(upb_StringView view) {
   return {view.data, view.size};
 }
 
+std::string qualified(upb_StringView domain, upb_StringView name) {
+  return domain.size == 0 || text(domain) == "ai.onnx" ? std::string(text(name)) : format("{}.{}", text(domain), text(name));
+}
+
+std::optional<int64_t> standard_opset(std::span<const onnx_OperatorSetIdProto* const> imports) {
+  for (const auto* set : imports) {
+    if (qualified(onnx_OperatorSetIdProto_domain(set), {"", 0}).empty()) return onnx_OperatorSetIdProto_version(set);
+  }
+  return std::nullopt;
+}
+
 DType dtype_of(int64_t element_type) {
   switch (element_type) {
     case onnx_TensorProto_BOOL: return DType::Bool;
+    case onnx_TensorProto_INT8: return DType::I8;
+    case onnx_TensorProto_UINT8: return DType::U8;
+    case onnx_TensorProto_INT16: return DType::I16;
+    case onnx_TensorProto_UINT16: return DType::U16;
+    case onnx_TensorProto_UINT32: return DType::U32;
     case onnx_TensorProto_INT32: return DType::I32;
     case onnx_TensorProto_INT64: return DType::I64;
     case onnx_TensorProto_FLOAT16: return DType::F16;
@@ -57,11 +77,7 @@ DType dtype_of(int64_t element_type) {
     case onnx_TensorProto_DOUBLE: return DType::F64;
     default: break;
   }
-  static const std::map<int64_t, std::string_view> kNames{
-      {onnx_TensorProto_UINT8, "uint8"},   {onnx_TensorProto_INT8, "int8"},
-      {onnx_TensorProto_UINT16, "uint16"}, {onnx_TensorProto_INT16, "int16"},
-      {onnx_TensorProto_UINT32, "uint32"}, {onnx_TensorProto_UINT64, "uint64"},
-      {onnx_TensorProto_STRING, "string"}};
+  static const std::map<int64_t, std::string_view> kNames{{onnx_TensorProto_UINT64, "uint64"}, {onnx_TensorProto_STRING, "string"}};
   const auto known = kNames.find(element_type);
   fail<UnsupportedError>("the element type {} is not supported", known != kNames.end()
                                                                      ? std::string(known->second)
@@ -75,20 +91,27 @@ ModelFile::ModelFile(const fs::path& path) : path_(path), bytes_(read_file(path)
                      !repeated(onnx_ModelProto_opset_import, model_).empty();
   check(whole, "'{}' is not an ONNX model, or is truncated", path.string());
   path_ = fs::absolute(path);
-  for (const auto* set : repeated(onnx_ModelProto_opset_import, model_)) {
-    const std::string_view domain = text(onnx_OperatorSetIdProto_domain(set));
-    if (domain.empty() || domain == "ai.onnx") opset_ = onnx_OperatorSetIdProto_version(set);
+  opset_ = standard_opset(repeated(onnx_ModelProto_opset_import, model_)).value_or(0);
+  const onnx_ModelProto* standard = onnx_ModelProto_parse(onnx_functions, onnx_functions_size, arena_.ptr());
+  for (const onnx_ModelProto* source : {standard, model_}) {
+    for (const auto* one : repeated(onnx_ModelProto_functions, source))
+      functions_[{qualified(onnx_FunctionProto_domain(one), onnx_FunctionProto_name(one)), text(onnx_FunctionProto_overload(one))}] = one;
   }
   check<UnsupportedError>(opset_ == 0 || opset_ >= kOldestOpset,
                           "'{}' uses opset {}; the oldest that is supported is {}", path.string(), opset_,
                           kOldestOpset);
 }
 
+const onnx_FunctionProto* ModelFile::function(const std::string& op, std::string_view overload) const {
+  const auto found = functions_.find({op, overload});
+  return found == functions_.end() ? nullptr : found->second;
+}
+
 graph::Value ModelFile::constant(graph::Graph& graph, const onnx_TensorProto* tensor) {
-  // Bytes and half-bytes are only ever constants, which hold quantised weights.
+  // Half-bytes are only ever constants, which hold quantised weights.
   const int type = onnx_TensorProto_data_type(tensor);
   const bool has_nibbles = type == onnx_TensorProto_UINT4 || type == onnx_TensorProto_INT4;
-  const DType dtype = has_nibbles || type == onnx_TensorProto_UINT8 ? DType::U8 : dtype_of(type);
+  const DType dtype = has_nibbles ? DType::U8 : dtype_of(type);
   const auto dims = repeated(onnx_TensorProto_dims, tensor);
   check(dims.size() <= kMaxRank && std::ranges::all_of(dims, [](int64_t extent) { return extent >= 0; }),
         "shape {} is not valid", shape_text(dims));
@@ -105,6 +128,8 @@ graph::Value ModelFile::constant(graph::Graph& graph, const onnx_TensorProto* te
     data = listed(repeated(onnx_TensorProto_float_data, tensor), size_of(dtype));
   } else if (dtype == DType::F64) {
     data = listed(repeated(onnx_TensorProto_double_data, tensor), size_of(dtype));
+  } else if (dtype == DType::U32) {
+    data = listed(repeated(onnx_TensorProto_uint64_data, tensor), size_of(dtype));
   } else if (dtype == DType::I64) {
     data = listed(repeated(onnx_TensorProto_int64_data, tensor), size_of(dtype));
   } else {

@@ -21,6 +21,11 @@ std::span<const T> repeated(const T* (*field)(const Message*, size_t*), const Me
 /// Throws UnsupportedError for an element type that Treadle lacks.
 DType dtype_of(int64_t element_type);
 
+/// An op's name with its domain, unless that is the standard one.
+std::string qualified(upb_StringView domain, upb_StringView name);
+
+std::optional<int64_t> standard_opset(std::span<const onnx_OperatorSetIdProto* const> imports);
+
 /// An ONNX file in memory. Its tensors refer to those bytes, so nothing on disk is needed once they are read.
 class ModelFile {
  public:
@@ -32,6 +37,9 @@ class ModelFile {
 
   graph::Value constant(graph::Graph& graph, const onnx_TensorProto* tensor);
 
+  /// The body that the model gives for an op, or else that which ONNX does, if any.
+  const onnx_FunctionProto* function(const std::string& op, std::string_view overload) const;
+
  private:
   Bytes external_data(const onnx_TensorProto* tensor, std::size_t size);
 
@@ -40,6 +48,7 @@ class ModelFile {
   upb::Arena arena_;
   const onnx_ModelProto* model_;
   int64_t opset_ = 0;
+  std::map<std::pair<std::string, std::string_view>, const onnx_FunctionProto*> functions_;
   std::map<std::string, Bytes> external_files_;
 };
 

@@ -1,5 +1,6 @@
 #include "base/check.hpp"
 #include "frontends/onnx/call.hpp"
+#include "ops/functions.hpp"
 
 namespace treadle::onnx {
 namespace {
@@ -8,6 +9,19 @@ using namespace ops;
 
 auto unary(Fn fn) {
   return [fn](const Call& in) { return apply(fn, {in[0]}); };
+}
+
+auto real(Value (*function)(Value)) {
+  return [function](const Call& in) {
+    check(is_float(in[0]->dtype), "the input must be floating-point, not {}", in[0]->dtype);
+    return narrow(function(widen(in[0])), in[0]->dtype);
+  };
+}
+
+Value bit_cast(const Call& in) {
+  const DType to = dtype_of(in.integer("to"));
+  check(size_of(to) == size_of(in[0]->dtype), "{} and {} differ in size", in[0]->dtype, to);
+  return graph::map(Fn::Bitcast, to, {in[0]});
 }
 
 auto binary(Fn fn) {
@@ -46,8 +60,16 @@ Outputs dropout(const Call& in) {
 Table elementwise_table() {
   return {
       {"Abs", unary(Fn::Abs)},
+      {"Acos", real(ops::acos)},
+      {"Acosh", real(ops::acosh)},
       {"Add", binary(Fn::Add)},
       {"And", binary(Fn::And)},
+      {"Asin", real(ops::asin)},
+      {"Asinh", real(ops::asinh)},
+      {"Atan", real(ops::atan)},
+      {"Atanh", real(ops::atanh)},
+      {"BitCast", bit_cast},
+      {"BitShift", [](const Call& in) { return shift(in.choice("direction", {"LEFT", "RIGHT"}) == 0 ? Fn::Shl : Fn::Shr, in[0], in[1]); }},
       {"BitwiseAnd", binary(Fn::And)},
       {"BitwiseNot", unary(Fn::Not)},
       {"BitwiseOr", binary(Fn::Or)},
@@ -57,12 +79,14 @@ Table elementwise_table() {
       {"Ceil", unary(Fn::Ceil)},
       {"Clip", clip_op},
       {"Cos", unary(Fn::Cos)},
+      {"Cosh", real(ops::cosh)},
       {"Div", binary(Fn::Div)},
       {"Dropout", dropout},
       {"Elu", [](const Call& in) { return elu(in[0], in.real("alpha", 1)); }},
       {"Equal", binary(Fn::Eq)},
       {"Erf", unary(Fn::Erf)},
       {"Exp", unary(Fn::Exp)},
+      {"Expm1", real(ops::expm1)},
       {"Floor", unary(Fn::Floor)},
       {"Gelu", [](const Call& in) { return gelu(in[0], in.choice("approximate", {"none", "tanh"}) == 1); }},
       {"Greater", swapped(Fn::Lt)},
@@ -81,6 +105,7 @@ Table elementwise_table() {
       {"Less", binary(Fn::Lt)},
       {"LessOrEqual", binary(Fn::Le)},
       {"Log", unary(Fn::Log)},
+      {"Log1p", unary(Fn::Log1p)},
       {"Max", variadic(Fn::Max)},
       {"Mean",
        [](const Call& in) {
@@ -103,10 +128,12 @@ Table elementwise_table() {
       {"Sigmoid", [](const Call& in) { return sigmoid(in[0]); }},
       {"Sign", [](const Call& in) { return sign(in[0]); }},
       {"Sin", unary(Fn::Sin)},
+      {"Sinh", real(ops::sinh)},
       {"Softplus", [](const Call& in) { return softplus(in[0]); }},
       {"Sqrt", unary(Fn::Sqrt)},
       {"Sub", binary(Fn::Sub)},
       {"Sum", variadic(Fn::Add)},
+      {"Tan", real([](Value x) { return apply(Fn::Sin, {x}) / apply(Fn::Cos, {x}); })},
       {"Tanh", unary(Fn::Tanh)},
       {"Where", [](const Call& in) { return where(in[0], in[1], in[2]); }},
       {"Xor", binary(Fn::Xor)},

@@ -55,9 +55,16 @@ Value instance_norm(const Call& in) {
       .result;
 }
 
-Value batch_norm_op(const Call& in) {
-  check<UnsupportedError>(!in.flag("training_mode"), "training mode is not supported");
-  return batch_norm(in[0], in[1], in[2], in[3], in[4], epsilon(in));
+Outputs batch_norm_op(const Call& in) {
+  if (!in.flag("training_mode")) return batch_norm(in[0], in[1], in[2], in[3], in[4], epsilon(in));
+  Integers axes = spatial_axes(in);
+  axes.push_back(0);
+  const Value average = mean(widen(in[0]), axes);
+  const Value deviation = widen(in[0]) - average;
+  const std::array now{ops::reshape(average, {-1}), ops::reshape(mean(deviation * deviation, axes), {-1})};
+  const double kept = in.real("momentum", 0.9);
+  const auto running = [&](int i) { return narrow(cast(in[3 + i], now[i]->dtype) * kept + now[i] * (1 - kept), in[3 + i]->dtype); };
+  return Values{batch_norm(in[0], in[1], in[2], now[0], now[1], epsilon(in)), running(0), running(1)};
 }
 
 Value gemm(const Call& in) {
@@ -72,19 +79,52 @@ Value gemm(const Call& in) {
   return in.optional(2) && in.real("beta", 1) != 0 ? result + scaled(in[2], "beta") : result;
 }
 
-Value attention_op(const Call& in) {
-  check<UnsupportedError>(!in.optional(4) && !in.optional(5) && !in.optional(6),
-                          "a cache of keys and values is not supported");
-  const auto in_heads = [&](std::size_t i, std::string_view heads) {
-    return split_heads(in[i], in.integer(heads, 0));
+/// Which keys each query of an Attention sees, if more than a causal mask decides that.
+Value keys_seen(const Call& in, const Sym& queries, const Sym& keys, const Sym& past) {
+  const auto along = [&](const Sym& count) { return graph::iota(in.graph, DType::I64, count); };
+  const auto size = [&](const Sym& value) { return graph::symbols(in.graph, DType::I64, {}, {value}); };
+  const Value lengths = in.optional(6) ? unsqueeze(in[6], {1, 2, 3}) : Value();
+  const Value ahead = along(keys) - unsqueeze(along(queries), {1}) - (lengths && !in.optional(4) ? lengths - size(queries) : size(past));
+  Value seen = lengths ? less(along(keys), lengths) : Value();
+  const auto limit = [&](Value distance, int64_t most) {
+    if (most < 0) return;
+    const Value near = ~less(static_cast<double>(most), distance);
+    seen = seen ? seen & near : near;
   };
-  const Value queries = in_heads(0, "q_num_heads");
-  check(queries->rank() == 4 && (in.has("scale") || queries->shape[3].is_constant()),
-        "queries of shape {} have no heads of a fixed width", shape_text(in[0]->shape));
-  const double scale = in.real("scale", 1 / std::sqrt(static_cast<double>(queries->shape[3].constant())));
-  const Value result = attention(queries, in_heads(1, "kv_num_heads"), in_heads(2, "kv_num_heads"),
-                                 {scale, in.real("softcap", 0), in.optional(3), in.flag("is_causal")});
-  return in[0]->rank() == 3 ? join_heads(result) : result;
+  limit(-ahead, in.integer("left_window_size", -1));
+  limit(ahead, in.flag("is_causal") && lengths ? 0 : in.integer("right_window_size", -1));
+  return seen;
+}
+
+Outputs attention_op(const Call& in) {
+  const auto lines = [&](std::size_t i) {
+    const Value x = split_heads(in[i], in.integer(i == 0 ? "q_num_heads" : "kv_num_heads", 0));
+    return i > 0 && in.optional(3 + i) ? ops::concat({in[3 + i], x}, 2) : x;
+  };
+  const Value queries = lines(0);
+  const Value keys = lines(1);
+  const Value values = lines(2);
+  const Sym past = in.optional(4) ? in[4]->shape[2] : 0;
+  AttentionOptions options{.scale = in.has("scale") ? in.real("scale", 1) : 1 / std::sqrt(in.settled(queries->shape[3])),
+                           .softcap = in.real("softcap", 0), .mask = in.optional(3),
+                           .causal = in.flag("is_causal") && !in.optional(6), .earlier_keys = past};
+  Value& mask = options.mask;
+  const auto hidden = [&] { return like(mask, mask->dtype == DType::Bool ? 0 : -INFINITY); };
+  if (mask && mask->rank() > 0 && mask->shape.back() != 1 && proves_less(mask->shape.back(), keys->shape[2])) {
+    Shape missing(mask->rank());
+    missing.back() = keys->shape[2] - mask->shape.back();
+    mask = pad(mask, Shape(mask->rank()), missing, Padding::Constant, hidden());
+  }
+  if (const Value seen = keys_seen(in, queries->shape[2], keys->shape[2], past)) mask = mask ? where(seen, mask, hidden()) : seen;
+  const Value result = attention(queries, keys, values, options);
+  Values outputs{in[0]->rank() == 3 ? join_heads(result) : result, keys, values};
+  if (in.output_count() < 4) return outputs;
+
+  const int64_t stage = in.integer("qk_matmul_output_mode", 0);
+  const Value logits = attention_logits(queries, keys, stage < 2 ? AttentionOptions{options.scale, stage == 1 ? options.softcap : 0} : options);
+  const Value blind = equal(ops::reduce(Reduction::Max, logits, {-1}), -INFINITY);
+  outputs.push_back(narrow(stage == 3 ? where(blind, 0, softmax(logits, {-1})) : logits, result->dtype));
+  return outputs;
 }
 
 Window window_of(const Call& in, const Integers& size) {
@@ -115,16 +155,85 @@ Window window_of(const Call& in, const Integers& size) {
   return window;
 }
 
-Value conv_op(const Call& in) {
-  check(in[1]->rank() >= 3 && is_static(in[1]->shape), "weights of shape {} are not a fixed set of filters",
-        shape_text(in[1]->shape));
-  return conv(in[0], in[1], in.optional(2), window_of(in, constants_of(std::span(in[1]->shape).subspan(2))),
-              in.integer("group", 1));
+Value conv_op(const Call& in) { return conv(in[0], in[1], in.optional(2), filter_window(in, in[1]), in.integer("group", 1)); }
+
+Value conv_transpose_op(const Call& in) {
+  Window window = filter_window(in, in[1]);
+  const std::size_t count = window.size.size();
+  const Integers extra = in.integers("output_padding", Integers(count, 0));
+  const Integers wanted = in.integers("output_shape");
+  check(extra.size() == count && (wanted.empty() || wanted.size() >= count), "output_padding or output_shape does not fit {} axes", count);
+  Shape space;
+  for (std::size_t i = 0; i < count; ++i) {
+    const Sym whole = (in[0]->shape[2 + i] - 1) * window.stride[i] + extra[i] + (window.size[i] - 1) * window.dilation[i] + 1;
+    if (wanted.empty() && !in.text("auto_pad").starts_with("SAME")) {
+      space.push_back(whole - window.pad_before[i] - window.pad_after[i]);
+      continue;
+    }
+    space.push_back(wanted.empty() ? in[0]->shape[2 + i] * window.stride[i] : wanted[wanted.size() - count + i]);
+    const Sym total = max(whole - space[i], 0);
+    window.pad_before[i] = in.text("auto_pad") == "SAME_UPPER" ? total / 2 : total - total / 2;
+  }
+  return conv_transpose(in[0], in[1], in.optional(2), window, in.integer("group", 1), space);
 }
 
 Window pooling_window(const Call& in) { return window_of(in, in.integers("kernel_shape")); }
 
+Outputs max_pool_op(const Call& in) {
+  const Maxima found = max_pool(in[0], pooling_window(in));
+  if (in.output_count() < 2) return found.values;
+  // Positions count through the whole tensor, and with `storage_order` go down the columns of each image.
+  const Shape& shape = in[0]->shape;
+  Coordinates at = axes_of(shape);
+  Shape order = shape;
+  if (in.flag("storage_order")) {
+    std::reverse(at.begin() + 2, at.end());
+    std::reverse(order.begin() + 2, order.end());
+  }
+  const auto flat = [&](Value x) { return ops::reshape(x, {shape[0], shape[1], -1}); };
+  const Value numbers = graph::positions(in.graph, DType::I64, shape, flatten(at, order));
+  return Values{found.values, ops::reshape(gather_elements(flat(numbers), flat(found.positions), 2), found.values->shape)};
+}
+
+/// The root of what `total` makes of the powers.
+Value p_norm(const Call& in, const std::function<Value(Value)>& total) {
+  const auto p = static_cast<double>(in.integer("p", 2));
+  const Value x = abs(widen(in[0]));
+  return p == 1 ? total(x) : p == 2 ? sqrt(total(x * x)) : pow(total(pow(x, like(x, p))), like(x, 1 / p));
+}
+
+Value lp_normalization(const Call& in) {
+  const Value norm = p_norm(in, [&](Value x) { return sum(x, {in.integer("axis", -1)}); });
+  return narrow(where(equal(norm, 0), 0, widen(in[0]) / norm), in[0]->dtype);
+}
+
+Value local_response_norm(const Call& in) {
+  const int64_t size = in.integer("size");
+  check(in[0]->rank() >= 2 && size > 0, "cannot normalise shape {} over {} channels", shape_text(in[0]->shape), size);
+  const Value x = widen(in[0]);
+  const Value squares = ops::reshape(x * x, {x->shape[0], 1, x->shape[1], -1});
+  const Value means = average_pool(squares, {{size, 1}, {1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}}, true);
+  const Value base = ops::reshape(means, x->shape) * in.real("alpha", 1e-4) + in.real("bias", 1);
+  return narrow(x / pow(base, like(x, in.real("beta", 0.75))), in[0]->dtype);
+}
+
+Value group_norm(const Call& in) {
+  check(in[0]->rank() >= 2, "shape {} has no channels", shape_text(in[0]->shape));
+  const Value groups = ops::reshape(widen(in[0]), {in[0]->shape[0], in.integer("num_groups"), -1});
+  // Before opset 21, there was a scale for each group.
+  Value x = normalize(groups, {2}, epsilon(in), true, {}, {}).result;
+  if (in.opset() >= 21) x = ops::reshape(x, in[0]->shape);
+  return narrow(ops::reshape(x * per_channel(widen(in[1]), x) + per_channel(widen(in[2]), x), in[0]->shape), in[0]->dtype);
+}
+
 }  // namespace
+
+Window filter_window(const Call& in, Value weights) {
+  check(weights->rank() >= 3, "weights of shape {} are not a set of filters", shape_text(weights->shape));
+  Integers size;
+  for (const Sym& extent : std::span(weights->shape).subspan(2)) size.push_back(in.settled(extent));
+  return window_of(in, size);
+}
 
 Table network_table() {
   using enum Reduction;
@@ -136,14 +245,22 @@ Table network_table() {
        [](const Call& in) { return average_pool(in[0], pooling_window(in), in.flag("count_include_pad")); }},
       {"BatchNormalization", batch_norm_op},
       {"Conv", conv_op},
+      {"ConvTranspose", conv_transpose_op},
+      {"Einsum", [](const Call& in) { return einsum(std::string(in.text("equation")), in.inputs_from(0)); }},
       {"Gemm", gemm},
       {"GlobalAveragePool", [](const Call& in) { return mean(in[0], spatial_axes(in)); }},
+      {"GlobalLpPool", [](const Call& in) { return narrow(p_norm(in, [&](Value x) { return sum(x, spatial_axes(in)); }), in[0]->dtype); }},
       {"GlobalMaxPool", [](const Call& in) { return reduce(Max, in[0], spatial_axes(in)); }},
+      {"GroupNormalization", group_norm},
       {"InstanceNormalization", instance_norm},
+      {"LRN", local_response_norm},
       {"LayerNormalization", layer_norm},
       {"LogSoftmax", [](const Call& in) { return log_softmax(in[0], softmax_axes(in)); }},
+      {"LpNormalization", lp_normalization},
+      {"LpPool", [](const Call& in) { return narrow(p_norm(in, [&](Value x) { return average_pool(x, pooling_window(in), true, 1); }), in[0]->dtype); }},
       {"MatMul", [](const Call& in) { return matmul(in[0], in[1]); }},
-      {"MaxPool", [](const Call& in) { return max_pool(in[0], pooling_window(in)).values; }},
+      {"MaxPool", max_pool_op},
+      {"MeanVarianceNormalization", [](const Call& in) { return normalize(in[0], in.integers("axes", {0, 2, 3}), 1e-18, true, {}, {}).result; }},
       {"RMSNormalization",
        [](const Call& in) {
          return cast(normalize(in[0], axes_from(in, -1), epsilon(in), false, in[1], {}).result, in[1]->dtype);

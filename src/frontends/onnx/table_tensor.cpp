@@ -110,9 +110,8 @@ Outputs split_op(const Call& in) {
 }
 
 Value concat_op(const Call& in) {
-  Values parts{in[0]};
-  while (parts.size() < in.inputs.size()) parts.push_back(in[parts.size()]);
-  return ops::concat(parts, in.integer("axis"));
+  check(!in.inputs.empty(), "input 0 is missing");
+  return ops::concat(in.inputs_from(0), in.integer("axis"));
 }
 
 Value pad_op(const Call& in) {
@@ -155,14 +154,17 @@ Value range_op(const Call& in) {
   return range(ops::reshape(in[0], {}), count, ops::reshape(in[2], {}));
 }
 
+std::optional<Reduction> reduction_of(const Call& in) {
+  using enum Reduction;
+  return std::array<std::optional<Reduction>, 5>{std::nullopt, Sum, Product, Max, Min}[in.choice("reduction", {"none", "add", "mul", "max", "min"})];
+}
+
 Value scatter_elements_op(const Call& in) {
-  in.choice("reduction", {"none"});
-  return scatter_elements(in[0], in[1], in[2], in.integer("axis", 0));
+  return scatter_elements(in[0], in[1], in[2], in.integer("axis", 0), reduction_of(in));
 }
 
 Value scatter_nd_op(const Call& in) {
-  in.choice("reduction", {"none"});
-  return scatter_nd(in[0], in[1], in[2]);
+  return scatter_nd(in[0], in[1], in[2], reduction_of(in));
 }
 
 }  // namespace

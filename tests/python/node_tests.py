@@ -1,0 +1,84 @@
+"""ONNX's own tests of single nodes. As a program, it runs them on each driver and rewrites docs/ops.md."""
+
+import collections
+import functools
+import re
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import treadle
+from harness import DRIVERS, is_float
+from onnx import TensorProto, numpy_helper
+
+NUMERIC = {*range(TensorProto.FLOAT, TensorProto.UINT64 + 1), TensorProto.BFLOAT16} - {TensorProto.STRING}
+
+
+@functools.cache
+def cases():
+    """Those whose inputs and outputs are all tensors of whole bytes, but for 8-bit floats and complex numbers."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        found = collect_testcases(None)
+    return [
+        case
+        for case in found
+        if {x.type.tensor_type.elem_type for x in (*case.model.graph.input, *case.model.graph.output)} <= NUMERIC
+    ]
+
+
+def ops_of(case):
+    return {node.op_type for node in case.model.graph.node}
+
+
+def _array(value):
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def check(case, driver):
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(case.model, Path(folder) / "model.onnx")
+        model = treadle.load(Path(folder) / "model.onnx", driver)
+    for inputs, outputs in case.data_sets:
+        results = model.run({info.name: _array(x) for info, x in zip(case.model.graph.input, inputs, strict=True)})
+        for info, want in zip(case.model.graph.output, map(_array, outputs), strict=True):
+            got = results[info.name]
+            assert (got.dtype, got.shape) == (want.dtype, want.shape)
+            if not is_float(want):
+                np.testing.assert_array_equal(got, want)
+                continue
+            # As in ONNX's runner, bfloat16 may be two places off.
+            relative = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol
+            np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), relative, case.atol)
+
+
+def main():
+    rows, refused, failed = [], collections.Counter(), 0
+    for driver in map(str, DRIVERS):
+        passed = 0
+        for case in cases():
+            try:
+                check(case, driver)
+                passed += 1
+            except treadle.UnsupportedError as error:
+                refused[re.sub(r"'[^']*'| \(\d+ times\)", "", str(error)).strip()] += 1
+            except (AssertionError, treadle.Error) as error:
+                print(f"{driver} {case.name}: {' '.join(str(error).split())[:300]}", flush=True)
+                failed += 1
+        rows.append(f"| {driver} | {passed} of {len(cases())} ({passed / len(cases()):.1%}) |")
+    print(*rows, *(f"{count} refused: {reason}" for reason, count in refused.most_common()), sep="\n")
+    if failed:
+        return 1
+    page = Path(__file__).parents[2] / "docs/ops.md"
+    table = "\n".join(["| driver | node tests that pass |", "|---|---|", *rows])
+    page.write_text(re.sub(r"\| driver \| node tests.*?\n\n", f"{table}\n\n", page.read_text(), flags=re.DOTALL))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
