@@ -1,16 +1,17 @@
-"""Writes a C file that holds the bodies by which ONNX defines some of its ops, as one serialised model."""
+"""Writes a C file that holds the bodies by which ONNX defines some of its ops, as one serialised model.
+Each op's are oldest first, with the opset that brought them as their overload."""
 
 import sys
 from pathlib import Path
 
 import onnx
 
-newest = {x.name: x for x in sorted(onnx.defs.get_all_schemas(), key=lambda x: x.name) if not x.domain}
 model = onnx.ModelProto()
-for schema in newest.values():
-    if schema.has_function:
+for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda x: (x.name, x.since_version)):
+    if schema.has_function and not schema.domain:
         function = model.functions.add()
         function.CopyFrom(schema.function_body)
+        function.overload = str(schema.since_version)
         defaults = [x.default_value for x in schema.attributes.values() if x.default_value.name]
         function.attribute_proto.extend(defaults)
 data = model.SerializeToString()

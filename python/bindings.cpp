@@ -20,12 +20,16 @@ namespace {
 using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Arrays = std::map<std::string, Array>;
 
-constexpr std::array kDTypes{DType::Bool, DType::I8, DType::U8, DType::I16, DType::U16, DType::I32, DType::U32, DType::I64, DType::F16, DType::F32, DType::F64};
+constexpr std::array kDTypes{DType::Bool, DType::I8,  DType::U8,  DType::I16, DType::U16, DType::I32,
+                             DType::U32,  DType::I64, DType::F16, DType::F32, DType::F64};
 
 /// NumPy cannot export bfloat16, so the package passes its bits as uint16.
 nb::dlpack::dtype to_dlpack(DType dtype) {
   using enum nb::dlpack::dtype_code;
-  const auto code = dtype == DType::Bool ? Bool : dtype == DType::BF16 || is_unsigned(dtype) ? UInt : is_float(dtype) ? Float : Int;
+  const auto code = dtype == DType::Bool                         ? Bool
+                    : dtype == DType::BF16 || is_unsigned(dtype) ? UInt
+                    : is_float(dtype)                            ? Float
+                                                                 : Int;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
@@ -35,7 +39,8 @@ Tensors to_tensors(const Model& model, const Arrays& arrays) {
     const auto* dtype = std::ranges::find(kDTypes, array.dtype(), to_dlpack);
     if (dtype == kDTypes.end()) throw InputError("input '" + name + "' has a dtype that is not supported");
     const auto declared = std::ranges::find(model.inputs(), name, &TensorInfo::name);
-    const bool holds_bits = *dtype == DType::U16 && declared != model.inputs().end() && declared->dtype == DType::BF16;
+    const bool holds_bits =
+        *dtype == DType::U16 && declared != model.inputs().end() && declared->dtype == DType::BF16;
     tensors.try_emplace(name, holds_bits ? DType::BF16 : *dtype,
                         std::vector<std::int64_t>(array.shape_ptr(), array.shape_ptr() + array.ndim()),
                         const_cast<void*>(array.data()));
@@ -46,9 +51,9 @@ Tensors to_tensors(const Model& model, const Arrays& arrays) {
 nb::object to_array(const Tensor& tensor) {
   const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  const nb::object array = nb::ndarray<nb::numpy>(tensor.bytes().data(), shape.size(), shape.data(), owner, nullptr,
-                                to_dlpack(tensor.dtype()))
-      .cast();
+  const nb::object array = nb::ndarray<nb::numpy>(tensor.bytes().data(), shape.size(), shape.data(), owner,
+                                                  nullptr, to_dlpack(tensor.dtype()))
+                               .cast();
   return tensor.dtype() == DType::BF16 ? array.attr("view")("bfloat16") : array;
 }
 

@@ -18,7 +18,12 @@ namespace fs = std::filesystem;
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::size_t kMaxHeader = 4096;
 constexpr auto kCodes = std::to_array<std::pair<DType, std::string_view>>({{DType::Bool, "b1"},
-                                                                           {DType::I8, "i1"}, {DType::U8, "u1"}, {DType::I16, "i2"}, {DType::U16, "u2"}, {DType::U32, "u4"}, {DType::I32, "i4"},
+                                                                           {DType::I8, "i1"},
+                                                                           {DType::U8, "u1"},
+                                                                           {DType::I16, "i2"},
+                                                                           {DType::U16, "u2"},
+                                                                           {DType::U32, "u4"},
+                                                                           {DType::I32, "i4"},
                                                                            {DType::I64, "i8"},
                                                                            {DType::F16, "f2"},
                                                                            {DType::BF16, "V2"},

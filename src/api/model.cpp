@@ -31,7 +31,8 @@ struct Model::State {
     for (const auto& input : declared)
       inputs.push_back(describe_tensor(input.name, input.dtype, input.shape));
     if (!general) {
-      for (const auto& output : importer->outputs()) outputs.push_back(describe_tensor(output.name, output.dtype, output.shape));
+      for (const auto& output : importer->outputs())
+        outputs.push_back(describe_tensor(output.name, output.dtype, output.shape));
       return;
     }
     for (const auto& output : general->plan().outputs)
@@ -40,7 +41,8 @@ struct Model::State {
       importer.reset();
   }
 
-  std::unique_ptr<runtime::Executable> build(const Sizes& fixed, const CompileOptions& options, const onnx::Oracle& oracle) {
+  std::unique_ptr<runtime::Executable> build(const Sizes& fixed, const CompileOptions& options,
+                                             const onnx::Oracle& oracle) {
     auto last = std::chrono::steady_clock::now();
     const auto timed = [&](std::string_view stage, auto result) {
       const auto start = std::exchange(last, std::chrono::steady_clock::now());
@@ -83,7 +85,8 @@ struct Model::State {
     }
   }
 
-  /// The answers so far, and the sizes, pick a plan: one for the next question, or at last one for the outputs.
+  /// The answers so far, and the sizes, pick a plan: one for the next question, or at last one for the
+  /// outputs.
   using Key = std::pair<Sizes, std::vector<std::string>>;
   struct Special {
     Key key;
@@ -103,7 +106,8 @@ struct Model::State {
 
   runtime::Executable& special_plan(const Arguments& arguments) {
     Key key{arguments.sizes, {}};
-    for (auto found = special.begin(); (found = std::ranges::find(special, key, &Special::key)) != special.end();) {
+    for (auto found = special.begin();
+         (found = std::ranges::find(special, key, &Special::key)) != special.end();) {
       special.splice(special.begin(), special, found);
       if (!found->asks) return *found->plan;
       key.second.push_back(answer(*found, arguments));
@@ -115,10 +119,12 @@ struct Model::State {
       if (answered.contains(x)) return answered.at(x);
       graph::Graph& graph = *x->graph;
       if (answered.size() == key.second.size()) {
-        check<UnsupportedError>(answered.size() < kMaxQuestions, "more than {} shapes and branches depend on data", kMaxQuestions);
+        check<UnsupportedError>(answered.size() < kMaxQuestions,
+                                "more than {} shapes and branches depend on data", kMaxQuestions);
         const std::string source = graph.source;
         graph.outputs = {{"answer", x}};
-        const auto plan = std::make_shared<runtime::Executable>(compile(graph, capabilities, plain), resources);
+        const auto plan =
+            std::make_shared<runtime::Executable>(compile(graph, capabilities, plain), resources);
         graph.outputs.clear();
         graph.source = source;
         key.second.push_back(answer(remember({key, true, plan}), arguments));
@@ -172,8 +178,10 @@ Profile Model::profile(const Tensors& inputs) const {
 
 Inspection Model::inspect() const {
   const std::scoped_lock lock(state_->mutex);
-  check<UnsupportedError>(state_->general || !state_->special.empty(), "the model's plan depends on data, so run it first");
-  return treadle::inspect((state_->general ? *state_->general : *state_->special.front().plan).plan(), state_->capabilities);
+  check<UnsupportedError>(state_->general || !state_->special.empty(),
+                          "the model's plan depends on data, so run it first");
+  return treadle::inspect((state_->general ? *state_->general : *state_->special.front().plan).plan(),
+                          state_->capabilities);
 }
 
 Statistics Model::statistics() const {

@@ -6,7 +6,8 @@
 namespace treadle::ops {
 namespace {
 
-/// A tensor with a letter for each axis. The axes of an ellipsis have the numbers from 1, counted from its end.
+/// A tensor with a letter for each axis. The axes of an ellipsis have the numbers from 1, counted from its
+/// end.
 struct Term {
   Value value;
   std::string letters;
@@ -24,7 +25,8 @@ Value arranged(const Term& term, const std::string& letters) {
   Shape shape(letters.size(), 1);
   for (std::size_t axis = 0; axis < term.letters.size(); ++axis) {
     Sym& extent = shape[letters.find(term.letters[axis])];
-    extent = term.letters.find(term.letters[axis]) == axis ? term.value->shape[axis]
+    extent = term.letters.find(term.letters[axis]) == axis
+                 ? term.value->shape[axis]
                  : same_size(*term.value->graph, extent, term.value->shape[axis], "the sizes of a diagonal");
   }
   const Coordinates at = axes_of(shape);
@@ -88,14 +90,18 @@ Value einsum(std::string equation, const Values& inputs) {
     const std::string text = rest.substr(0, comma);
     const int64_t spanned = text.contains("...") ? x->rank() - std::ssize(text) + 3 : 0;
     terms.push_back({x, spelled_out(text, spanned)});
-    check(comma != std::string::npos && std::ssize(terms.back().letters) == x->rank(), "'{}' does not fit an input of shape {}", equation, shape_text(x->shape));
+    check(comma != std::string::npos && std::ssize(terms.back().letters) == x->rank(),
+          "'{}' does not fit an input of shape {}", equation, shape_text(x->shape));
     rest.erase(0, comma + 1);
     all += terms.back().letters;
     widest = std::max(widest, spanned);
   }
-  const std::string implied = "..." + those(all, [&](char c) { return c > widest && std::ranges::count(all, c) == 1; });
-  const std::string result = spelled_out(arrow == std::string::npos ? implied : equation.substr(arrow + 2), widest);
-  check(rest.empty() && those(result, [&](char c) { return all.contains(c); }).size() == result.size(), "'{}' does not fit {} inputs", equation, inputs.size());
+  const std::string implied =
+      "..." + those(all, [&](char c) { return c > widest && std::ranges::count(all, c) == 1; });
+  const std::string result =
+      spelled_out(arrow == std::string::npos ? implied : equation.substr(arrow + 2), widest);
+  check(rest.empty() && those(result, [&](char c) { return all.contains(c); }).size() == result.size(),
+        "'{}' does not fit {} inputs", equation, inputs.size());
 
   Term term = terms.at(0);
   for (std::size_t i = 1; i < terms.size(); ++i) {

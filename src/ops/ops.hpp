@@ -146,6 +146,8 @@ struct Resampling {
   bool align_corners = false;
   bool antialias = false;
 };
+/// Keys's cubic, with its slope at a distance of 1.
+Value cubic(Value d, double slope);
 /// A filter that has weights gives F32 or F64.
 Value resample(Value x, int axis, const Resampling& how);
 Value resample_gradient(Value gradient, int axis, const Resampling& how);
@@ -161,6 +163,8 @@ Value mean(Value x, const Integers& axes);
 Value log_sum_exp(Value x, const Integers& axes);
 Value softmax(Value x, const Integers& axes);
 Value log_softmax(Value x, const Integers& axes);
+/// It keeps the digits of a result near zero, for one more sum.
+Value exact_log_softmax(Value x, const Integers& axes);
 
 struct Normalized {
   Value result;

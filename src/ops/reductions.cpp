@@ -88,6 +88,14 @@ Value log_softmax(Value x, const Integers& axes) {
   return narrow(shifted - log(sum(exp(shifted), axes)), x->dtype);
 }
 
+Value exact_log_softmax(Value x, const Integers& axes) {
+  const Value shifted = less_its_max(x, axes);
+  const Value largest = equal(shifted, 0);
+  const Value rest =
+      sum(where(largest, 0, exp(shifted)), axes) + (sum(cast(largest, shifted->dtype), axes) - 1);
+  return narrow(shifted - log1p(rest), x->dtype);
+}
+
 Normalized normalize(Value x, const Integers& axes, double epsilon, bool centre, Value scale, Value bias) {
   const Value average = mean(widen(x), axes);
   const Value deviation = centre ? widen(x) - average : widen(x);

@@ -16,12 +16,6 @@ struct Taps {
   Value weights;
 };
 
-/// Keys's cubic, with its slope at a distance of 1.
-Value cubic(Value d, double slope) {
-  const Value near = (d * (slope + 2) - (slope + 3)) * d * d + 1;
-  return where(less(d, 1), near, where(less(d, 2), (((d - 5) * d + 8) * d - 4) * slope, 0));
-}
-
 Taps taps_of(graph::Graph& graph, const Resampling& how, DType dtype) {
   const auto size = [&](const Sym& value) {
     return cast(graph::symbols(graph, DType::I32, {}, {value}), dtype);
@@ -61,6 +55,11 @@ Taps taps_of(graph::Graph& graph, const Resampling& how, DType dtype) {
 Value placed(Value taps, int axis, int rank) { return unsqueeze(taps, axes_between(2, rank - axis + 1)); }
 
 }  // namespace
+
+Value cubic(Value d, double slope) {
+  const Value near = (d * (slope + 2) - (slope + 3)) * d * d + 1;
+  return where(less(d, 1), near, where(less(d, 2), (((d - 5) * d + 8) * d - 4) * slope, 0));
+}
 
 Value resample(Value x, int axis, const Resampling& how) {
   if (how.from == how.to && (how.scale <= 0 || how.scale == 1)) return x;

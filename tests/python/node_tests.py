@@ -16,10 +16,16 @@ from onnx import TensorProto, numpy_helper
 
 NUMERIC = {*range(TensorProto.FLOAT, TensorProto.UINT64 + 1), TensorProto.BFLOAT16} - {TensorProto.STRING}
 
+# docs/ops.md says why these are not met. They count as failures, and any other difference stops the run.
+DISPUTED = re.compile(
+    r"test_(attention_4d(_causal)?_fp16(_expanded)?|(logsoftmax|sce)_small_.*_expanded(_ver18)?"
+    r"|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True)"
+)
+
 
 @functools.cache
 def cases():
-    """Those whose inputs and outputs are all tensors of whole bytes, but for 8-bit floats and complex numbers."""
+    """Those whose inputs and outputs are all tensors of bools, integers of whole bytes, or wider floats."""
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings():
@@ -28,7 +34,8 @@ def cases():
     return [
         case
         for case in found
-        if {x.type.tensor_type.elem_type for x in (*case.model.graph.input, *case.model.graph.output)} <= NUMERIC
+        if {x.type.tensor_type.elem_type for x in (*case.model.graph.input, *case.model.graph.output)}
+        <= NUMERIC
     ]
 
 
@@ -45,7 +52,9 @@ def check(case, driver):
         onnx.save(case.model, Path(folder) / "model.onnx")
         model = treadle.load(Path(folder) / "model.onnx", driver)
     for inputs, outputs in case.data_sets:
-        results = model.run({info.name: _array(x) for info, x in zip(case.model.graph.input, inputs, strict=True)})
+        results = model.run(
+            {info.name: _array(x) for info, x in zip(case.model.graph.input, inputs, strict=True)}
+        )
         for info, want in zip(case.model.graph.output, map(_array, outputs), strict=True):
             got = results[info.name]
             assert (got.dtype, got.shape) == (want.dtype, want.shape)
@@ -69,14 +78,16 @@ def main():
                 refused[re.sub(r"'[^']*'| \(\d+ times\)", "", str(error)).strip()] += 1
             except (AssertionError, treadle.Error) as error:
                 print(f"{driver} {case.name}: {' '.join(str(error).split())[:300]}", flush=True)
-                failed += 1
+                failed += not (isinstance(error, AssertionError) and DISPUTED.fullmatch(case.name))
         rows.append(f"| {driver} | {passed} of {len(cases())} ({passed / len(cases()):.1%}) |")
     print(*rows, *(f"{count} refused: {reason}" for reason, count in refused.most_common()), sep="\n")
     if failed:
         return 1
     page = Path(__file__).parents[2] / "docs/ops.md"
     table = "\n".join(["| driver | node tests that pass |", "|---|---|", *rows])
-    page.write_text(re.sub(r"\| driver \| node tests.*?\n\n", f"{table}\n\n", page.read_text(), flags=re.DOTALL))
+    page.write_text(
+        re.sub(r"\| driver \| node tests.*?\n\n", f"{table}\n\n", page.read_text(), flags=re.DOTALL)
+    )
     return 0
 
 

@@ -292,6 +292,9 @@ def attention():
             kv_num_heads=2,
             is_causal=1,
         )
+    shapes = ((1, 2, 3, 32), *[(1, 2, 9, 32)] * 2)
+    window = [floats(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    yield Case("Attention", *window, opset=25, steps=2, left_window_size=1, right_window_size=2)
     yield Case("Softmax", floats(5, 40, dtype=bf16))
     yield Case("Gelu", floats(5, 41, dtype=bf16))
 

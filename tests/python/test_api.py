@@ -156,17 +156,7 @@ def test_one_error_lists_every_unsupported_op():
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
-        (lambda g, x: g.Cast(x, to=TensorProto.UINT8), treadle.UnsupportedError, "Cast .*uint8"),
-        (
-            lambda g, x: g.Reshape(x, g.input(i64([3, 4]))),
-            treadle.UnsupportedError,
-            "Reshape .*depends on data",
-        ),
-        (
-            lambda g, x: g.Reshape(x, i64([5, -1])),
-            treadle.InputError,
-            r"cannot reshape \[4, 3\] to \[5, -1\]",
-        ),
+        (lambda g, x: g.Cast(x, to=TensorProto.UINT64), treadle.UnsupportedError, "Cast .*uint64"),
         (lambda g, x: g.MatMul(x, x), treadle.InputError, "MatMul .*do not match: 3 and 4"),
         (lambda g, x: g.Add(x, i64(1)), treadle.InputError, "different dtypes: float32 and int64"),
         (lambda g, x: g.Add(x), treadle.InputError, "input 1 is missing"),

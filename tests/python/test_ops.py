@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
+import node_tests
 import numpy as np
 import pytest
-from harness import Graph, check, is_float
+from harness import DRIVERS, Graph, check, is_float
 from language_ops import LANGUAGE_CASES
 from op_table import CASES, In
 from test_reductions import OPS as REDUCTIONS
@@ -53,7 +54,14 @@ def test_language_op(case, target):
 
 
 def test_every_op_is_tested_and_documented():
+    """An op with no row here gets the first and the last of ONNX's own tests of it."""
     tables = "".join(path.read_text() for path in (ROOT / "src/frontends/onnx").glob("table_*.cpp"))
     supported = set(re.findall(r'^      \{"(?:com\.microsoft\.)?([A-Z]\w+)",', tables, re.MULTILINE))
-    assert supported == {case.op for case in CASES + LANGUAGE_CASES} | set(REDUCTIONS)
+    with_rows = {case.op for case in CASES + LANGUAGE_CASES} | set(REDUCTIONS)
+    assert with_rows <= supported
+    for op in sorted(supported - with_rows | {"DynamicQuantizeLinear", "HammingWindow", "Selu"}):
+        cases = [x for x in node_tests.cases() if node_tests.ops_of(x) == {op} and "uint64" not in x.name]
+        cases = [x for x in cases if x.name != "test_scan_sum"]  # Of opset 8.
+        for case, driver in zip((cases[0], cases[-1]), (DRIVERS[0], DRIVERS[-1]), strict=True):
+            node_tests.check(case, driver.driver)
     assert supported <= set(re.findall(r"\w+", (ROOT / "docs/ops.md").read_text()))

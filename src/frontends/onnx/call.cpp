@@ -1,7 +1,6 @@
 #include "frontends/onnx/call.hpp"
 
 #include <algorithm>
-
 #include <ranges>
 
 #include "base/check.hpp"
@@ -10,7 +9,8 @@
 
 namespace treadle::onnx {
 
-Call::Call(Scope& scope, const onnx_NodeProto* node, Values inputs) : graph(scope.graph), inputs(std::move(inputs)), scope_(scope), node_(node) {}
+Call::Call(Scope& scope, const onnx_NodeProto* node, Values inputs)
+    : graph(scope.graph), inputs(std::move(inputs)), scope_(scope), node_(node) {}
 
 int64_t Call::opset() const { return scope_.opset; }
 
@@ -28,7 +28,8 @@ Values Call::inputs_from(std::size_t i) const {
 Shape Call::sizes_of(Value x) const {
   check(!is_float(x->dtype), "expected integers, not {}", x->dtype);
   auto values = graph::symbols_of(scope_.known(x));
-  if (!values) fail<UnsupportedError>("a tensor of shape {} is too large to decide a shape", shape_text(x->shape));
+  if (!values)
+    fail<UnsupportedError>("a tensor of shape {} is too large to decide a shape", shape_text(x->shape));
   return std::move(*values);
 }
 
@@ -73,11 +74,13 @@ double Call::number(std::size_t i) const {
 
 const onnx_AttributeProto* Call::attribute(std::string_view name) const {
   for (const auto all : {repeated(onnx_NodeProto_attribute, node_), defaults_}) {
-    const auto found = std::ranges::find(all, name, [](const auto* one) { return onnx::text(onnx_AttributeProto_name(one)); });
+    const auto found = std::ranges::find(
+        all, name, [](const auto* one) { return onnx::text(onnx_AttributeProto_name(one)); });
     if (found == all.end()) continue;
     const std::string_view passed = onnx::text(onnx_AttributeProto_ref_attr_name(*found));
     if (passed.empty()) return *found;
-    if (const auto* given = scope_.caller() != nullptr ? scope_.caller()->attribute(passed) : nullptr) return given;
+    if (const auto* given = scope_.caller() != nullptr ? scope_.caller()->attribute(passed) : nullptr)
+      return given;
   }
   return nullptr;
 }
@@ -88,11 +91,14 @@ Call Call::with_defaults(std::span<const onnx_AttributeProto* const> defaults) c
   return call;
 }
 
-std::string_view Call::text(std::string_view name) const { return has(name) ? onnx::text(onnx_AttributeProto_s(attribute(name))) : ""; }
+std::string_view Call::text(std::string_view name) const {
+  return has(name) ? onnx::text(onnx_AttributeProto_s(attribute(name))) : "";
+}
 
 std::vector<std::string_view> Call::texts(std::string_view name) const {
   if (!has(name)) return {};
-  return {std::from_range, repeated(onnx_AttributeProto_strings, attribute(name)) | std::views::transform(onnx::text)};
+  return {std::from_range,
+          repeated(onnx_AttributeProto_strings, attribute(name)) | std::views::transform(onnx::text)};
 }
 
 Values Call::run(std::string_view name, const Values& given) const {

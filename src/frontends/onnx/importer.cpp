@@ -94,7 +94,8 @@ bool Importer::uses(std::string_view op) const {
 void Importer::build(graph::Graph& graph, const Values& inputs, const Oracle& oracle) {
   const Values results = Scope(*file_, graph, oracle).run(file_->graph(), inputs);
   for (const auto* info : repeated(onnx_GraphProto_output, file_->graph()))
-    graph.outputs.push_back({std::string(text(onnx_ValueInfoProto_name(info))), results[graph.outputs.size()]});
+    graph.outputs.push_back(
+        {std::string(text(onnx_ValueInfoProto_name(info))), results[graph.outputs.size()]});
   check(!std::ranges::contains(results, Value()), "an output is never given a value");
 }
 

@@ -51,12 +51,14 @@ std::string_view text(upb_StringView view) {
 }
 
 std::string qualified(upb_StringView domain, upb_StringView name) {
-  return domain.size == 0 || text(domain) == "ai.onnx" ? std::string(text(name)) : format("{}.{}", text(domain), text(name));
+  return domain.size == 0 || text(domain) == "ai.onnx" ? std::string(text(name))
+                                                       : format("{}.{}", text(domain), text(name));
 }
 
 std::optional<int64_t> standard_opset(std::span<const onnx_OperatorSetIdProto* const> imports) {
   for (const auto* set : imports) {
-    if (qualified(onnx_OperatorSetIdProto_domain(set), {"", 0}).empty()) return onnx_OperatorSetIdProto_version(set);
+    if (qualified(onnx_OperatorSetIdProto_domain(set), {"", 0}).empty())
+      return onnx_OperatorSetIdProto_version(set);
   }
   return std::nullopt;
 }
@@ -77,7 +79,8 @@ DType dtype_of(int64_t element_type) {
     case onnx_TensorProto_DOUBLE: return DType::F64;
     default: break;
   }
-  static const std::map<int64_t, std::string_view> kNames{{onnx_TensorProto_UINT64, "uint64"}, {onnx_TensorProto_STRING, "string"}};
+  static const std::map<int64_t, std::string_view> kNames{{onnx_TensorProto_UINT64, "uint64"},
+                                                          {onnx_TensorProto_STRING, "string"}};
   const auto known = kNames.find(element_type);
   fail<UnsupportedError>("the element type {} is not supported", known != kNames.end()
                                                                      ? std::string(known->second)
@@ -93,10 +96,13 @@ ModelFile::ModelFile(const fs::path& path) : path_(path), bytes_(read_file(path)
   path_ = fs::absolute(path);
   opset_ = standard_opset(repeated(onnx_ModelProto_opset_import, model_)).value_or(0);
   const onnx_ModelProto* standard = onnx_ModelProto_parse(onnx_functions, onnx_functions_size, arena_.ptr());
-  for (const onnx_ModelProto* source : {standard, model_}) {
-    for (const auto* one : repeated(onnx_ModelProto_functions, source))
-      functions_[{qualified(onnx_FunctionProto_domain(one), onnx_FunctionProto_name(one)), text(onnx_FunctionProto_overload(one))}] = one;
+  for (const auto* one : repeated(onnx_ModelProto_functions, standard)) {
+    if (std::cmp_less_equal(number_in(text(onnx_FunctionProto_overload(one))), opset_))
+      functions_[{std::string(text(onnx_FunctionProto_name(one))), ""}] = one;
   }
+  for (const auto* one : repeated(onnx_ModelProto_functions, model_))
+    functions_[{qualified(onnx_FunctionProto_domain(one), onnx_FunctionProto_name(one)),
+                text(onnx_FunctionProto_overload(one))}] = one;
   check<UnsupportedError>(opset_ == 0 || opset_ >= kOldestOpset,
                           "'{}' uses opset {}; the oldest that is supported is {}", path.string(), opset_,
                           kOldestOpset);

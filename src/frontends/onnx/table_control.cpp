@@ -21,13 +21,15 @@ Value stack(const Values& slices, int64_t axis) {
 /// What a loop carries, and the slices that it has given for each of its other outputs.
 struct Iterations {
   Iterations(const Call& in, Values first) : state(std::move(first)) {
-    check(in.output_count() >= state.size(), "it carries {} values, but has {} outputs", state.size(), in.output_count());
+    check(in.output_count() >= state.size(), "it carries {} values, but has {} outputs", state.size(),
+          in.output_count());
     slices.resize(in.output_count() - state.size());
   }
 
   void add(std::span<const Value> results) {
     check<UnsupportedError>(++count <= kMostIterations, "it runs more than {} times", kMostIterations);
-    check(results.size() >= state.size() + slices.size() && !std::ranges::contains(results, Value()), "its body gives too few outputs");
+    check(results.size() >= state.size() + slices.size() && !std::ranges::contains(results, Value()),
+          "its body gives too few outputs");
     std::ranges::copy(results.first(state.size()), state.begin());
     for (std::size_t i = 0; i < slices.size(); ++i) slices[i].push_back(results[state.size() + i]);
   }
@@ -62,7 +64,9 @@ Outputs scan_op(const Call& in) {
     return i < values.size() ? values[i] : 0;
   };
   const Values scanned = in.inputs_from(carried);
-  const auto axis_of = [&](std::size_t i) { return normalize_axis(nth("scan_input_axes", i), scanned[i]->rank()); };
+  const auto axis_of = [&](std::size_t i) {
+    return normalize_axis(nth("scan_input_axes", i), scanned[i]->rank());
+  };
   const int64_t length = in.settled(scanned[0]->shape[axis_of(0)]);
   Iterations loop(in, {in.inputs.begin(), in.inputs.begin() + carried});
   while (loop.count < length) {

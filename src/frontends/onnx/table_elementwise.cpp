@@ -69,7 +69,10 @@ Table elementwise_table() {
       {"Atan", real(ops::atan)},
       {"Atanh", real(ops::atanh)},
       {"BitCast", bit_cast},
-      {"BitShift", [](const Call& in) { return shift(in.choice("direction", {"LEFT", "RIGHT"}) == 0 ? Fn::Shl : Fn::Shr, in[0], in[1]); }},
+      {"BitShift",
+       [](const Call& in) {
+         return shift(in.choice("direction", {"LEFT", "RIGHT"}) == 0 ? Fn::Shl : Fn::Shr, in[0], in[1]);
+       }},
       {"BitwiseAnd", binary(Fn::And)},
       {"BitwiseNot", unary(Fn::Not)},
       {"BitwiseOr", binary(Fn::Or)},

@@ -180,6 +180,36 @@ Outputs multi_head_attention(const Call& in) {
   return Values{join_heads(attention(qkv[0], qkv[1], qkv[2], options)), qkv[1], qkv[2]};
 }
 
+Value grouped_matmul(const Call& in) {
+  check(in[0]->rank() == 2 && in[1]->rank() == 3 && in[2]->rank() == 2,
+        "expected inputs with 2, 3 and 2 axes");
+  const Value weights = in.flag("transB") ? in[1] : swap_last_axes(in[1]);
+  const Shape& picks = in[2]->shape;
+  const Value rows = expand(unsqueeze(in[0], {1}), {picks[0], picks[1], in[0]->shape[1]});
+  const Value groups = graph::reshape(in[2], {product(picks)});
+  if (groups->count() == 0) return expand(like(in[0], 0), {picks[0], picks[1], weights->shape[1]});
+  // Sorting rows into tiles would drop one whose group is out of range, so the gather checks them.
+  const Value checked = take(graph::iota(in.graph, DType::I32, weights->shape[0]), groups, 0);
+  Value result = routed_matmul(graph::reshape(rows, {product(picks), in[0]->shape[1]}), weights, checked);
+  if (in.optional(3)) result = result + take(in[3], groups, 0);
+  return graph::reshape(result, {picks[0], picks[1], weights->shape[1]});
+}
+
+Outputs causal_conv(const Call& in) {
+  check(in[0]->rank() == 3 && in[1]->rank() == 3, "expected an input and weights with 3 axes");
+  const Shape& shape = in[0]->shape;
+  const int64_t taps = in.settled(in[1]->shape[2]);
+  const int64_t dilation = in.integer("dilation", 1);
+  const Sym history = Sym(taps - 1) * dilation;
+  const Value all =
+      ops::concat({in.optional(3) ? in[3] : expand(like(in[0], 0), {shape[0], shape[1], history}), in[0]}, 2);
+  const Value y = shape[2] == 0 ? in[0]
+                                : conv(all, in[1], in.optional(2), {{taps}, {1}, {dilation}, {0}, {0}},
+                                       in.settled(shape[1]));
+  return Values{in.choice("activation", {"none", "silu", "swish"}) == 0 ? y : y * sigmoid(y),
+                graph::slice(all, 2, shape[2], history)};
+}
+
 auto biased_gelu(bool with_tanh) {
   return [with_tanh](const Call& in) { return gelu(in.optional(1) ? in[0] + in[1] : in[0], with_tanh); };
 }
@@ -188,6 +218,10 @@ auto biased_gelu(bool with_tanh) {
 
 Table language_table() {
   return {
+      {"CausalConvWithState", causal_conv},
+      {"GeGLU",
+       [](const Call& in) { return gelu(in[0], in.choice("approximate", {"none", "tanh"}) == 1) * in[1]; }},
+      {"GroupedMatMul", grouped_matmul},
       {"RotaryEmbedding", [](const Call& in) { return rotary(in, 1, in.optional(3)); }},
       {"SimplifiedLayerNormalization", simplified_norm},
       {"com.microsoft.BiasGelu", biased_gelu(false)},

@@ -63,13 +63,16 @@ Outputs batch_norm_op(const Call& in) {
   const Value deviation = widen(in[0]) - average;
   const std::array now{ops::reshape(average, {-1}), ops::reshape(mean(deviation * deviation, axes), {-1})};
   const double kept = in.real("momentum", 0.9);
-  const auto running = [&](int i) { return narrow(cast(in[3 + i], now[i]->dtype) * kept + now[i] * (1 - kept), in[3 + i]->dtype); };
+  const auto running = [&](int i) {
+    return narrow(cast(in[3 + i], now[i]->dtype) * kept + now[i] * (1 - kept), in[3 + i]->dtype);
+  };
   return Values{batch_norm(in[0], in[1], in[2], now[0], now[1], epsilon(in)), running(0), running(1)};
 }
 
 Value gemm(const Call& in) {
-  check(in[0]->rank() == 2 && in[1]->rank() == 2, "expected matrices, not shapes {} and {}",
-        shape_text(in[0]->shape), shape_text(in[1]->shape));
+  check((in[0]->rank() == 2 || (in.opset() >= 29 && in[0]->rank() > (in.flag("transA") ? 1 : 0))) &&
+            in[1]->rank() == 2,
+        "expected matrices, not shapes {} and {}", shape_text(in[0]->shape), shape_text(in[1]->shape));
   const auto scaled = [&](Value x, std::string_view name) {
     return in.real(name, 1) == 1 ? x : narrow(cast(x, DType::F32) * in.real(name, 1), x->dtype);
   };
@@ -84,7 +87,8 @@ Value keys_seen(const Call& in, const Sym& queries, const Sym& keys, const Sym& 
   const auto along = [&](const Sym& count) { return graph::iota(in.graph, DType::I64, count); };
   const auto size = [&](const Sym& value) { return graph::symbols(in.graph, DType::I64, {}, {value}); };
   const Value lengths = in.optional(6) ? unsqueeze(in[6], {1, 2, 3}) : Value();
-  const Value ahead = along(keys) - unsqueeze(along(queries), {1}) - (lengths && !in.optional(4) ? lengths - size(queries) : size(past));
+  const Value ahead = along(keys) - unsqueeze(along(queries), {1}) -
+                      (lengths && !in.optional(4) ? lengths - size(queries) : size(past));
   Value seen = lengths ? less(along(keys), lengths) : Value();
   const auto limit = [&](Value distance, int64_t most) {
     if (most < 0) return;
@@ -105,23 +109,29 @@ Outputs attention_op(const Call& in) {
   const Value keys = lines(1);
   const Value values = lines(2);
   const Sym past = in.optional(4) ? in[4]->shape[2] : 0;
-  AttentionOptions options{.scale = in.has("scale") ? in.real("scale", 1) : 1 / std::sqrt(in.settled(queries->shape[3])),
-                           .softcap = in.real("softcap", 0), .mask = in.optional(3),
-                           .causal = in.flag("is_causal") && !in.optional(6), .earlier_keys = past};
+  AttentionOptions options{
+      .scale = in.has("scale") ? in.real("scale", 1) : 1 / std::sqrt(in.settled(queries->shape[3])),
+      .softcap = in.real("softcap", 0),
+      .mask = in.optional(3),
+      .causal = in.flag("is_causal") && !in.optional(6),
+      .earlier_keys = past};
   Value& mask = options.mask;
   const auto hidden = [&] { return like(mask, mask->dtype == DType::Bool ? 0 : -INFINITY); };
-  if (mask && mask->rank() > 0 && mask->shape.back() != 1 && proves_less(mask->shape.back(), keys->shape[2])) {
+  if (mask && mask->rank() > 0 && mask->shape.back() != 1 &&
+      proves_less(mask->shape.back(), keys->shape[2])) {
     Shape missing(mask->rank());
     missing.back() = keys->shape[2] - mask->shape.back();
     mask = pad(mask, Shape(mask->rank()), missing, Padding::Constant, hidden());
   }
-  if (const Value seen = keys_seen(in, queries->shape[2], keys->shape[2], past)) mask = mask ? where(seen, mask, hidden()) : seen;
+  if (const Value seen = keys_seen(in, queries->shape[2], keys->shape[2], past))
+    mask = mask ? where(seen, mask, hidden()) : seen;
   const Value result = attention(queries, keys, values, options);
   Values outputs{in[0]->rank() == 3 ? join_heads(result) : result, keys, values};
   if (in.output_count() < 4) return outputs;
 
   const int64_t stage = in.integer("qk_matmul_output_mode", 0);
-  const Value logits = attention_logits(queries, keys, stage < 2 ? AttentionOptions{options.scale, stage == 1 ? options.softcap : 0} : options);
+  const Value logits = attention_logits(
+      queries, keys, stage < 2 ? AttentionOptions{options.scale, stage == 1 ? options.softcap : 0} : options);
   const Value blind = equal(ops::reduce(Reduction::Max, logits, {-1}), -INFINITY);
   outputs.push_back(narrow(stage == 3 ? where(blind, 0, softmax(logits, {-1})) : logits, result->dtype));
   return outputs;
@@ -155,22 +165,27 @@ Window window_of(const Call& in, const Integers& size) {
   return window;
 }
 
-Value conv_op(const Call& in) { return conv(in[0], in[1], in.optional(2), filter_window(in, in[1]), in.integer("group", 1)); }
+Value conv_op(const Call& in) {
+  return conv(in[0], in[1], in.optional(2), filter_window(in, in[1]), in.integer("group", 1));
+}
 
 Value conv_transpose_op(const Call& in) {
   Window window = filter_window(in, in[1]);
   const std::size_t count = window.size.size();
   const Integers extra = in.integers("output_padding", Integers(count, 0));
   const Integers wanted = in.integers("output_shape");
-  check(extra.size() == count && (wanted.empty() || wanted.size() >= count), "output_padding or output_shape does not fit {} axes", count);
+  check(extra.size() == count && (wanted.empty() || wanted.size() >= count),
+        "output_padding or output_shape does not fit {} axes", count);
   Shape space;
   for (std::size_t i = 0; i < count; ++i) {
-    const Sym whole = (in[0]->shape[2 + i] - 1) * window.stride[i] + extra[i] + (window.size[i] - 1) * window.dilation[i] + 1;
+    const Sym whole = (in[0]->shape[2 + i] - 1) * window.stride[i] + extra[i] +
+                      (window.size[i] - 1) * window.dilation[i] + 1;
     if (wanted.empty() && !in.text("auto_pad").starts_with("SAME")) {
       space.push_back(whole - window.pad_before[i] - window.pad_after[i]);
       continue;
     }
-    space.push_back(wanted.empty() ? in[0]->shape[2 + i] * window.stride[i] : wanted[wanted.size() - count + i]);
+    space.push_back(wanted.empty() ? in[0]->shape[2 + i] * window.stride[i]
+                                   : wanted[wanted.size() - count + i]);
     const Sym total = max(whole - space[i], 0);
     window.pad_before[i] = in.text("auto_pad") == "SAME_UPPER" ? total / 2 : total - total / 2;
   }
@@ -192,7 +207,8 @@ Outputs max_pool_op(const Call& in) {
   }
   const auto flat = [&](Value x) { return ops::reshape(x, {shape[0], shape[1], -1}); };
   const Value numbers = graph::positions(in.graph, DType::I64, shape, flatten(at, order));
-  return Values{found.values, ops::reshape(gather_elements(flat(numbers), flat(found.positions), 2), found.values->shape)};
+  return Values{found.values,
+                ops::reshape(gather_elements(flat(numbers), flat(found.positions), 2), found.values->shape)};
 }
 
 /// The root of what `total` makes of the powers.
@@ -209,12 +225,22 @@ Value lp_normalization(const Call& in) {
 
 Value local_response_norm(const Call& in) {
   const int64_t size = in.integer("size");
-  check(in[0]->rank() >= 2 && size > 0, "cannot normalise shape {} over {} channels", shape_text(in[0]->shape), size);
+  check(in[0]->rank() >= 2 && size > 0, "cannot normalise shape {} over {} channels",
+        shape_text(in[0]->shape), size);
   const Value x = widen(in[0]);
   const Value squares = ops::reshape(x * x, {x->shape[0], 1, x->shape[1], -1});
-  const Value means = average_pool(squares, {{size, 1}, {1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}}, true);
+  const Value means =
+      average_pool(squares, {{size, 1}, {1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}}, true);
   const Value base = ops::reshape(means, x->shape) * in.real("alpha", 1e-4) + in.real("bias", 1);
   return narrow(x / pow(base, like(x, in.real("beta", 0.75))), in[0]->dtype);
+}
+
+Value mean_variance_norm(const Call& in) {
+  Integers axes = in.integers("axes", {0, 2, 3});
+  if (axes.empty()) axes = axes_between(0, in[0]->rank());
+  const Value deviation = widen(in[0]) - mean(widen(in[0]), axes);
+  return narrow(deviation / (sqrt(mean(deviation * deviation, axes)) + in.real("epsilon", 1e-9)),
+                in[0]->dtype);
 }
 
 Value group_norm(const Call& in) {
@@ -223,7 +249,8 @@ Value group_norm(const Call& in) {
   // Before opset 21, there was a scale for each group.
   Value x = normalize(groups, {2}, epsilon(in), true, {}, {}).result;
   if (in.opset() >= 21) x = ops::reshape(x, in[0]->shape);
-  return narrow(ops::reshape(x * per_channel(widen(in[1]), x) + per_channel(widen(in[2]), x), in[0]->shape), in[0]->dtype);
+  return narrow(ops::reshape(x * per_channel(widen(in[1]), x) + per_channel(widen(in[2]), x), in[0]->shape),
+                in[0]->dtype);
 }
 
 }  // namespace
@@ -249,18 +276,25 @@ Table network_table() {
       {"Einsum", [](const Call& in) { return einsum(std::string(in.text("equation")), in.inputs_from(0)); }},
       {"Gemm", gemm},
       {"GlobalAveragePool", [](const Call& in) { return mean(in[0], spatial_axes(in)); }},
-      {"GlobalLpPool", [](const Call& in) { return narrow(p_norm(in, [&](Value x) { return sum(x, spatial_axes(in)); }), in[0]->dtype); }},
+      {"GlobalLpPool",
+       [](const Call& in) {
+         return narrow(p_norm(in, [&](Value x) { return sum(x, spatial_axes(in)); }), in[0]->dtype);
+       }},
       {"GlobalMaxPool", [](const Call& in) { return reduce(Max, in[0], spatial_axes(in)); }},
       {"GroupNormalization", group_norm},
       {"InstanceNormalization", instance_norm},
       {"LRN", local_response_norm},
       {"LayerNormalization", layer_norm},
-      {"LogSoftmax", [](const Call& in) { return log_softmax(in[0], softmax_axes(in)); }},
+      {"LogSoftmax", [](const Call& in) { return exact_log_softmax(in[0], softmax_axes(in)); }},
       {"LpNormalization", lp_normalization},
-      {"LpPool", [](const Call& in) { return narrow(p_norm(in, [&](Value x) { return average_pool(x, pooling_window(in), true, 1); }), in[0]->dtype); }},
+      {"LpPool",
+       [](const Call& in) {
+         return narrow(p_norm(in, [&](Value x) { return average_pool(x, pooling_window(in), true, 1); }),
+                       in[0]->dtype);
+       }},
       {"MatMul", [](const Call& in) { return matmul(in[0], in[1]); }},
       {"MaxPool", max_pool_op},
-      {"MeanVarianceNormalization", [](const Call& in) { return normalize(in[0], in.integers("axes", {0, 2, 3}), 1e-18, true, {}, {}).result; }},
+      {"MeanVarianceNormalization", mean_variance_norm},
       {"RMSNormalization",
        [](const Call& in) {
          return cast(normalize(in[0], axes_from(in, -1), epsilon(in), false, in[1], {}).result, in[1]->dtype);

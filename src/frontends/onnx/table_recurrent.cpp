@@ -23,7 +23,8 @@ struct Direction {
   }
 
   /// `defaults` are the names of a direction's activations.
-  Value activate(std::initializer_list<std::string_view> defaults, std::size_t i, Value x, bool clips = true) const {
+  Value activate(std::initializer_list<std::string_view> defaults, std::size_t i, Value x,
+                 bool clips = true) const {
     const std::vector<std::string_view> given = in.texts("activations");
     const std::size_t at = number * defaults.size() + i;
     const std::string_view name = at < given.size() ? given[at] : defaults.begin()[i];
@@ -38,7 +39,9 @@ struct Direction {
 /// From a step's input product and the state, to the next state. The hidden state is first.
 using Cell = Values (*)(const Direction&, Value x, const Values& state);
 
-Values plain_cell(const Direction& d, Value x, const Values& state) { return {d.activate({"Tanh"}, 0, x + d.recur(state[0], 0, 1))}; }
+Values plain_cell(const Direction& d, Value x, const Values& state) {
+  return {d.activate({"Tanh"}, 0, x + d.recur(state[0], 0, 1))};
+}
 
 Values gated_cell(const Direction& d, Value x, const Values& state) {
   const auto activate = [&](std::size_t i, Value v) { return d.activate({"Sigmoid", "Tanh"}, i, v); };
@@ -46,16 +49,23 @@ Values gated_cell(const Direction& d, Value x, const Values& state) {
   const Value both = d.recur(h, 0, 2);
   const Value update = activate(0, d.gate(x, 0) + d.gate(both, 0));
   const Value reset = activate(0, d.gate(x, 1) + d.gate(both, 1));
-  const Value fresh = activate(1, d.gate(x, 2) + (d.in.flag("linear_before_reset") ? reset * d.recur(h, 2, 3) : d.recur(reset * h, 2, 3)));
+  const Value fresh =
+      activate(1, d.gate(x, 2) + (d.in.flag("linear_before_reset") ? reset * d.recur(h, 2, 3)
+                                                                   : d.recur(reset * h, 2, 3)));
   return {(1 - update) * fresh + update * h};
 }
 
 Values long_short_cell(const Direction& d, Value x, const Values& state) {
-  const auto activate = [&](std::size_t i, Value v) { return d.activate({"Sigmoid", "Tanh", "Tanh"}, i, v, i < 2); };
+  const auto activate = [&](std::size_t i, Value v) {
+    return d.activate({"Sigmoid", "Tanh", "Tanh"}, i, v, i < 2);
+  };
   const Value all = x + d.recur(state[0], 0, 4);
-  const auto gate = [&](int i, Value cell) { return activate(0, d.in.optional(7) ? d.gate(all, i) + d.gate(d.own(7), i) * cell : d.gate(all, i)); };
+  const auto gate = [&](int i, Value cell) {
+    return activate(0, d.in.optional(7) ? d.gate(all, i) + d.gate(d.own(7), i) * cell : d.gate(all, i));
+  };
   const Value input = gate(0, state[1]);
-  const Value cell = (d.in.flag("input_forget") ? 1 - input : gate(2, state[1])) * state[1] + input * activate(1, d.gate(all, 3));
+  const Value cell = (d.in.flag("input_forget") ? 1 - input : gate(2, state[1])) * state[1] +
+                     input * activate(1, d.gate(all, 3));
   return {gate(1, cell) * activate(2, cell), cell};
 }
 
@@ -72,11 +82,13 @@ Values unroll(Direction d, bool backwards, Cell cell, int states) {
 
   Values state;
   for (int i = 0; i < states; ++i) {
-    state.push_back(in.optional(5 + i) ? squeeze(ops::slice(time_first(in[5 + i]), 0, d.number, d.number + 1, 1), {0})
-                                       : expand(like(xs, 0), {xs->shape[1], d.hidden()}));
+    state.push_back(in.optional(5 + i)
+                        ? squeeze(ops::slice(time_first(in[5 + i]), 0, d.number, d.number + 1, 1), {0})
+                        : expand(like(xs, 0), {xs->shape[1], d.hidden()}));
   }
   const int64_t length = in.settled(xs->shape[0]);
-  check<UnsupportedError>(length > 0 && length <= kMostSteps, "a sequence must have 1 to {} steps, not {}", kMostSteps, length);
+  check<UnsupportedError>(length > 0 && length <= kMostSteps, "a sequence must have 1 to {} steps, not {}",
+                          kMostSteps, length);
   Values outputs(length);
   for (int64_t step = 0; step < length; ++step) {
     const int64_t t = backwards ? length - 1 - step : step;
@@ -91,7 +103,8 @@ Values unroll(Direction d, bool backwards, Cell cell, int states) {
 
 auto layer(Cell cell, int states) {
   return [cell, states](const Call& in) {
-    for (const std::size_t i : {0, 1, 2}) check(in[i]->rank() == 3, "input {} must have 3 axes, not shape {}", i, shape_text(in[i]->shape));
+    for (const std::size_t i : {0, 1, 2})
+      check(in[i]->rank() == 3, "input {} must have 3 axes, not shape {}", i, shape_text(in[i]->shape));
     const std::size_t direction = in.choice("direction", {"forward", "reverse", "bidirectional"});
     std::vector<Values> parts(states + 1);
     for (int number = 0; number < (direction == 2 ? 2 : 1); ++number) {

@@ -126,7 +126,14 @@ Value pad_op(const Call& in) {
     after[axes[i]] = pads[i + axes.size()];
   }
   const auto mode = static_cast<Padding>(in.choice("mode", {"constant", "edge", "reflect", "wrap"}));
-  return pad(in[0], before, after, mode, in.has("value") ? like(in[0], in.real("value", 0)) : in.optional(2));
+  // What is cropped is not wrapped or reflected.
+  Value x = in[0];
+  for (int axis = 0; mode != Padding::Constant && axis < x->rank(); ++axis) {
+    x = ops::slice(x, axis, max(-before[axis], 0), x->shape[axis] + min(after[axis], 0), 1);
+    before[axis] = max(before[axis], 0);
+    after[axis] = max(after[axis], 0);
+  }
+  return pad(x, before, after, mode, in.has("value") ? like(in[0], in.real("value", 0)) : in.optional(2));
 }
 
 Value range_op(const Call& in) {
@@ -156,16 +163,15 @@ Value range_op(const Call& in) {
 
 std::optional<Reduction> reduction_of(const Call& in) {
   using enum Reduction;
-  return std::array<std::optional<Reduction>, 5>{std::nullopt, Sum, Product, Max, Min}[in.choice("reduction", {"none", "add", "mul", "max", "min"})];
+  return std::array<std::optional<Reduction>, 5>{
+      std::nullopt, Sum, Product, Max, Min}[in.choice("reduction", {"none", "add", "mul", "max", "min"})];
 }
 
 Value scatter_elements_op(const Call& in) {
   return scatter_elements(in[0], in[1], in[2], in.integer("axis", 0), reduction_of(in));
 }
 
-Value scatter_nd_op(const Call& in) {
-  return scatter_nd(in[0], in[1], in[2], reduction_of(in));
-}
+Value scatter_nd_op(const Call& in) { return scatter_nd(in[0], in[1], in[2], reduction_of(in)); }
 
 }  // namespace
 
