@@ -77,7 +77,7 @@ struct Model::State {
 
   /// Nothing if a shape or a branch depends on data, or needs sizes to be fixed.
   std::unique_ptr<runtime::Executable> build_general() {
-    struct Undecided {};
+    struct Undecided : std::exception {};
     try {
       return build({}, plain, [](graph::Value) -> graph::Value { throw Undecided(); });
     } catch (const Undecided&) {

@@ -109,7 +109,7 @@ Bundling bundle(const Group& group, graph::Value result) {
     wider.places[axis] = places;
     wider.period = period;
     wider = measured(wider);
-    if (wider.lines * best.places[axis] < best.lines * places) best = wider;
+    if (wider.lines * best.places[axis] < best.lines * places) best = std::move(wider);
   };
   for (int axis = 0; axis < plain.inner; ++axis) {
     if (shape[axis] != 1 && shape[axis].is_constant() && shape[axis].constant() <= graph::kMostMatvecRows)

@@ -1,5 +1,6 @@
 """Builds small ONNX models, runs them on a target, and compares with an independent reference."""
 
+import contextlib
 import functools
 import shutil
 import subprocess
@@ -97,8 +98,10 @@ def load(model, target):
             return load(Path(folder) / "model.onnx", target)
     compiled = treadle.load(model, target.driver, disable=target.disable)
     if target.driver == "vulkan" and (compiled.device.software or shutil.which("spirv-val")):
-        for kernel in compiled.inspect().kernels:
-            validate_spirv(kernel.code)
+        # A plan that depends on data does not exist yet.
+        with contextlib.suppress(treadle.UnsupportedError):
+            for kernel in compiled.inspect().kernels:
+                validate_spirv(kernel.code)
     return compiled
 
 

@@ -108,6 +108,8 @@ def test_arrays_and_threads_give_the_same_tokens(model):
         ([259], {}, "holds the token 259"),
         ([2**40], {}, "is not a token"),
         ([1.5], {}, "a list of tokens"),
+        (b"Hello", {}, "bytes must be decoded"),
+        ({"role": "user", "content": "x"}, {}, "a list of messages"),
         (None, {}, "a list of tokens"),
         ("\udcff", {}, "not valid text"),
         ([{"role": "user"}], {}, "needs a 'role' and a 'content'"),

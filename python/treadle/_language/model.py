@@ -84,6 +84,8 @@ def _context_length(source: files.Source) -> int:
 
 def _tokens(values: Iterable[Any]) -> list[int]:
     try:
+        if isinstance(values, bytes):
+            raise TypeError("bytes must be decoded first")
         tokens = [operator.index(value) for value in values]
     except TypeError as error:
         raise _core.InputError(
@@ -137,14 +139,12 @@ class LanguageModel:
     def generate(self, prompts: Sequence[Prompt], /, **settings: Unpack[Settings]) -> list[Answer]: ...
     def generate(self, prompts: Any, /, **settings: Unpack[Settings]) -> Answer | list[Answer]:
         """Answers a prompt, or each of a list of them. docs/language.md lists the settings."""
-        first: Any = (
-            next(iter(prompts), None)
-            if isinstance(prompts, Iterable) and not isinstance(prompts, str)
-            else None
-        )
-        is_batch = isinstance(first, (str, Sequence)) or np.ndim(first) > 0
+        if isinstance(prompts, Iterable) and not isinstance(prompts, (str, bytes, Mapping)):
+            prompts = list(prompts)
+        first: Any = prompts[0] if isinstance(prompts, list) and prompts else None
+        is_batch = isinstance(first, Sequence) or np.ndim(first) > 0
         with self._turn:
-            answers, pieces = self._start(list(prompts) if is_batch else [prompts], **settings)
+            answers, pieces = self._start(prompts if is_batch else [prompts], **settings)
             for _ in pieces:
                 pass
         return answers if is_batch else answers[0]
