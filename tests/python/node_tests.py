@@ -18,7 +18,7 @@ NUMERIC = {*range(TensorProto.FLOAT, TensorProto.UINT64 + 1), TensorProto.BFLOAT
 
 # docs/ops.md says why these are not met. They count as failures, and any other difference stops the run.
 DISPUTED = re.compile(
-    r"test_(attention_4d(_causal)?_fp16(_expanded)?|(logsoftmax|sce)_small_.*_expanded(_ver18)?"
+    r"test_(attention_4d(_causal)?_fp16(_expanded)?|logsoftmax_small_.*_expanded(_ver18)?"
     r"|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True)"
 )
 
