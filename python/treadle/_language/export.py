@@ -33,7 +33,7 @@ _library.impl(
     "CompositeExplicitAutograd",
 )
 
-_SAFETENSORS_DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+_SAFETENSORS_DTYPES = ("F32", "F16", "BF16")
 
 
 def _attention(module: Any, q: Any, k: Any, v: Any, mask: Any, **options: Any) -> tuple[torch.Tensor, None]:

@@ -190,7 +190,7 @@ class LanguageModel:
     def statistics(self) -> _core.Statistics:
         return self._compiled.statistics()
 
-    @property
+    @functools.cached_property
     def _has_text(self) -> bool:
         return (self._source.folder / "tokenizer.json").exists()
 

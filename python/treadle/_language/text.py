@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError
+from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
@@ -84,7 +85,8 @@ class Text:
             self._tokenizer.encode_special_tokens = False
         return tokens
 
-    def _render(self, messages: Sequence[Mapping[str, str]]) -> str:
+    @functools.cached_property
+    def _compiled_template(self) -> Template:
         if self.template is None:
             raise InputError("the model has no chat template, so it takes plain text only")
         environment = ImmutableSandboxedEnvironment(
@@ -93,11 +95,17 @@ class Text:
         environment.filters["tojson"] = lambda value, **options: json.dumps(
             value, **{"ensure_ascii": False, **options}
         )
-        helpers: dict[str, Any] = {"raise_exception": _refuse, "strftime_now": datetime.now().strftime}
+        helpers: dict[str, Any] = {
+            "raise_exception": _refuse,
+            "strftime_now": lambda form: datetime.now().strftime(form),
+        }
         # These tags only mark the answers, for training.
         template = re.sub(r"(\{%-?\s*)(end)?generation\b", r"\1\2with", self.template)
+        return environment.from_string(template, helpers)
+
+    def _render(self, messages: Sequence[Mapping[str, str]]) -> str:
         try:
-            return environment.from_string(template, helpers).render(
+            return self._compiled_template.render(
                 messages=messages, add_generation_prompt=True, tools=None, documents=None, **self._named
             )
         except TemplateError as error:
