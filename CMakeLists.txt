@@ -40,7 +40,7 @@ target_compile_definitions(treadle_command PRIVATE FMT_HEADER_ONLY TREADLE_VERSI
 target_compile_options(treadle_command PRIVATE ${warnings})
 target_link_libraries(treadle_command PRIVATE treadle treadle_headers miniz::miniz)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS python/bindings.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS python/arrays.cpp python/bindings.cpp)
 target_link_libraries(_core PRIVATE treadle)
 
 # One self-contained folder: the Python package, with the library, its headers and the command inside.
@@ -53,6 +53,7 @@ install(FILES "${UTF8_FILE}" DESTINATION treadle/lib)
 install(IMPORTED_RUNTIME_ARTIFACTS miniz::miniz DESTINATION treadle/lib)
 install(FILES "${WGPU_FOLDER}/resources/libwgpu_native-release.so" DESTINATION treadle/lib RENAME libwgpu_native.so)
 
+add_subdirectory(integrations/onnxruntime)
 add_subdirectory(integrations/torch)
 
 if(TREADLE_TESTS)

@@ -23,3 +23,4 @@ dependencies:
   - spirv-tools=2026.2
   - miniz=3.1.1
   - nlohmann_json=3.12.0
+  - onnxruntime-cpp=1.24.2=*cpu  # For its headers. Later builds bring CUDA, and ONNX Runtime keeps each API.

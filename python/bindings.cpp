@@ -1,71 +1,40 @@
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-#include <array>
 #include <treadle/aten.hpp>
 #include <treadle/language.hpp>
 
+#include "arrays.hpp"
+
 namespace nb = nanobind;
 using namespace treadle;
+using namespace treadle::python;
 
 namespace {
 
-using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
-using Arrays = std::map<std::string, Array>;
-
-constexpr std::array kDTypes{DType::Bool, DType::I8,  DType::U8,  DType::I16, DType::U16, DType::I32,
-                             DType::U32,  DType::I64, DType::F16, DType::F32, DType::F64};
-
-/// NumPy cannot export bfloat16, so the package passes its bits as uint16.
-nb::dlpack::dtype to_dlpack(DType dtype) {
-  using enum nb::dlpack::dtype_code;
-  const auto code = dtype == DType::Bool                         ? Bool
-                    : dtype == DType::BF16 || is_unsigned(dtype) ? UInt
-                    : is_float(dtype)                            ? Float
-                                                                 : Int;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
-}
-
-Tensors to_tensors(const Model& model, const Arrays& arrays) {
-  Tensors tensors;
-  for (const auto& [name, array] : arrays) {
-    const auto* dtype = std::ranges::find(kDTypes, array.dtype(), to_dlpack);
-    if (dtype == kDTypes.end()) throw InputError("input '" + name + "' has a dtype that is not supported");
-    const auto declared = std::ranges::find(model.inputs(), name, &TensorInfo::name);
-    const bool holds_bits =
-        *dtype == DType::U16 && declared != model.inputs().end() && declared->dtype == DType::BF16;
-    tensors.try_emplace(name, holds_bits ? DType::BF16 : *dtype,
-                        std::vector<std::int64_t>(array.shape_ptr(), array.shape_ptr() + array.ndim()),
-                        const_cast<void*>(array.data()));
-  }
-  return tensors;
-}
-
-nb::object to_array(const Tensor& tensor) {
-  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  const nb::object array = nb::ndarray<nb::numpy>(tensor.bytes().data(), shape.size(), shape.data(), owner,
-                                                  nullptr, to_dlpack(tensor.dtype()))
-                               .cast();
-  return tensor.dtype() == DType::BF16 ? array.attr("view")("bfloat16") : array;
-}
-
-nb::dict run(const Model& model, const Arrays& inputs) {
+nb::dict run(const Model& model, const Arrays& inputs, const std::vector<std::string>& on_device) {
   Tensors outputs;
   {
     const nb::gil_scoped_release unlocked;
-    outputs = model.run(to_tensors(model, inputs));
+    outputs = model.run(to_tensors(model, inputs), on_device);
   }
   nb::dict arrays;
   for (const TensorInfo& info : model.outputs()) arrays[info.name.c_str()] = to_array(outputs.at(info.name));
   return arrays;
+}
+
+Tensors to_device(const Model& model, const Arrays& inputs) {
+  Tensors tensors = to_tensors(model, inputs);
+  // Another library's memory is only borrowed, so it is copied too.
+  for (auto& [name, tensor] : tensors)
+    tensor = (std::holds_alternative<Array>(inputs.at(name)) ? tensor.to_host() : tensor).to(model.device());
+  return tensors;
 }
 
 nb::tuple shape_of(const TensorInfo& info) {
@@ -142,7 +111,7 @@ NB_MODULE(_core, m) {
       .def_ro("name", &TensorInfo::name)
       .def_prop_ro("dtype",
                    [](const TensorInfo& info) {
-                     return nb::module_::import_("numpy").attr("dtype")(name_of(info.dtype));
+                     return numpy_dtype(info.dtype);
                    })
       .def_prop_ro("shape", shape_of)
       .def("__repr__", repr({"name", "dtype", "shape"}));
@@ -190,6 +159,7 @@ NB_MODULE(_core, m) {
       .def_prop_ro("outputs", &Model::outputs, nb::rv_policy::copy)
       .def_prop_ro("device", &Model::device, nb::rv_policy::copy)
       .def("run", run)
+      .def("to_device", to_device, unlocked)
       .def(
           "profile",
           [](const Model& model, const Arrays& inputs) { return model.profile(to_tensors(model, inputs)); },
@@ -206,6 +176,7 @@ NB_MODULE(_core, m) {
   m.def("profile_calls", [](const std::string& device, const nb::callable& body) {
     return aten::Runtime::open(device).profile([&] { body(); });
   });
+  bind_tensor(m);
   bind_language_model(m);
   m.def("has_aten_row", [](std::string_view op) { return aten::Function::supports(op, false); });
   m.def("cache_folder", cache_folder);

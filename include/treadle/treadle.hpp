@@ -14,30 +14,51 @@
 
 namespace treadle {
 
-/// A dense, row-major array in host memory. Copies share their elements.
+/// A dense, row-major array, in host memory or on a device. Copies share their elements.
 class TREADLE_API Tensor {
  public:
-  /// Allocates elements, which are not initialised.
+  /// Allocates elements on the host, which are not initialised.
   Tensor(DType dtype, std::vector<std::int64_t> shape);
-  /// Refers to elements that the caller keeps alive.
+  /// Refers to elements on the host that the caller keeps alive.
   Tensor(DType dtype, std::vector<std::int64_t> shape, void* data);
 
   DType dtype() const { return dtype_; }
   const std::vector<std::int64_t>& shape() const { return shape_; }
-  std::span<std::byte> bytes() const { return {data_.get(), size_}; }
+  /// Null for the host.
+  const DeviceInfo* device() const;
+
+  /// These copy it, unless it is there already.
+  Tensor to(const DeviceInfo& target) const;
+  Tensor to_host() const;
+
+  /// Refers to another library's CUDA memory, which `owner` keeps alive. It waits for that library's work.
+  static Tensor from_cuda(DType dtype, std::vector<std::int64_t> shape, int ordinal, std::uintptr_t address,
+                          std::shared_ptr<void> owner);
+  /// Its address in CUDA's memory. That is used for nothing else until this has been released, and all work
+  /// that other libraries have queued by then is done.
+  std::shared_ptr<void> lend_to_cuda() const;
+
+  /// Of a tensor on the host.
+  std::span<std::byte> bytes() const;
 
   template <class T>
   std::span<T> elements() const {
     if (sizeof(T) != size_of(dtype_))
       throw InputError("Tensor::elements: the type does not have the dtype's size");
-    return {reinterpret_cast<T*>(data_.get()), size_ / sizeof(T)};
+    return {reinterpret_cast<T*>(bytes().data()), size_ / sizeof(T)};
   }
+
+  // For Treadle's own use.
+  struct Memory;
+  Tensor(DType dtype, std::vector<std::int64_t> shape, const Memory& memory);
+  const Memory* memory() const { return memory_.get(); }
 
  private:
   DType dtype_;
   std::vector<std::int64_t> shape_;
   std::size_t size_;
   std::shared_ptr<std::byte> data_;
+  std::shared_ptr<const Memory> memory_;
 };
 using Tensors = std::map<std::string, Tensor>;
 
@@ -130,13 +151,18 @@ class TREADLE_API Model {
  public:
   /// Reads an ONNX file, and the external data beside it.
   static Model load(const std::filesystem::path& path, const Options& options = {});
+  /// Reads an ONNX model from memory. `external_data` holds the bytes of each file that it names, and the
+  /// model may keep those tensors.
+  static Model parse(std::span<const std::byte> onnx, const Tensors& external_data = {},
+                     const Options& options = {});
 
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   const DeviceInfo& device() const;
 
-  /// Takes a tensor for each input, by name, and gives one for each output.
-  Tensors run(const Tensors& inputs) const;
+  /// Takes a tensor for each input, by name, and gives a new one for each output. An input may be on the
+  /// model's device, and the outputs that `on_device` names stay there.
+  Tensors run(const Tensors& inputs, const std::vector<std::string>& on_device = {}) const;
   /// Runs the model and gives the device's time for each launch.
   Profile profile(const Tensors& inputs) const;
   Inspection inspect() const;

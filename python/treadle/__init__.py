@@ -1,5 +1,7 @@
 """Runs machine-learning models on any GPU."""
 
+from treadle import onnxruntime as onnxruntime
+from treadle._array import DeviceArray
 from treadle._core import (
     Device,
     DeviceError,
@@ -23,6 +25,7 @@ from treadle._model import Model, inspect, load
 __all__ = [
     "Answer",
     "Device",
+    "DeviceArray",
     "DeviceError",
     "Error",
     "InputError",

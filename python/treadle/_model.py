@@ -1,12 +1,16 @@
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from treadle import _core
+from treadle._array import DeviceArray
+
+# Each value is whatever NumPy takes as an array, a DeviceArray, or an array that has DLPack.
+Inputs = Mapping[str, object]
 
 
 class Model:
@@ -19,11 +23,24 @@ class Model:
         self.device = compiled.device
         self._dtypes = {info.name: info.dtype for info in self.inputs}
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
-        """Takes an array for each input, by name, and gives one for each output."""
-        return self._compiled.run(self._arrays(inputs))
+    def run(self, inputs: Inputs, *, on_device: bool | Iterable[str] = False) -> dict[str, Any]:
+        """Takes an array for each input, by name, and gives a NumPy array for each output.
 
-    def profile(self, inputs: Mapping[str, ArrayLike]) -> _core.Profile:
+        The outputs that `on_device` names, or all if it is true, are each a `DeviceArray` instead.
+        """
+        if isinstance(on_device, bool):
+            on_device = [info.name for info in self.outputs] if on_device else []
+        outputs = self._compiled.run(self._arrays(inputs), _names(on_device))
+        return {name: DeviceArray(x) if isinstance(x, _core.Tensor) else x for name, x in outputs.items()}
+
+    def to_device(self, inputs: Inputs) -> dict[str, DeviceArray]:
+        """Copies some of the model's inputs to its device, for many runs."""
+        arrays = self._arrays(inputs)
+        if unknown := arrays.keys() - self._dtypes.keys():
+            raise _core.InputError(f"the model has no input '{min(unknown)}'")
+        return {name: DeviceArray(x) for name, x in self._compiled.to_device(arrays).items()}
+
+    def profile(self, inputs: Inputs) -> _core.Profile:
         """Runs the model and gives the device's time for each launch. It prints as a table."""
         return self._compiled.profile(self._arrays(inputs))
 
@@ -35,18 +52,23 @@ class Model:
         """What the model has compiled and allocated so far."""
         return self._compiled.statistics()
 
-    def _arrays(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+    def _arrays(self, inputs: Inputs) -> dict[str, object]:
         if not isinstance(inputs, Mapping):
             raise _core.InputError(
                 f"expected a dict of arrays for {list(self._dtypes)}, not {type(inputs).__name__}"
             )
         return {str(name): self._array(name, value) for name, value in inputs.items()}
 
-    def _array(self, name: str, value: ArrayLike) -> NDArray[Any]:
+    def _array(self, name: str, value: object) -> object:
         wanted = self._dtypes.get(name)
         if wanted is None:
             return np.empty(0, np.float32)  # The model reports the unknown name, beside those it has.
+        if isinstance(value, DeviceArray):
+            return value.tensor
         try:
+            if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+                with contextlib.suppress(TypeError):  # NumPy's attempt names the cause.
+                    return _core.borrow(value)
             array = np.asarray(value)
             # Python's own numbers have no width, so they take the input's.
             if not hasattr(value, "dtype") and np.can_cast(array.dtype, wanted, "same_kind"):

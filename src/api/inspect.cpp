@@ -20,23 +20,29 @@ kernel::Capabilities capabilities_of(const std::string& target) {
 
 }  // namespace
 
-Inspection inspect(const plan::Plan& plan, const kernel::Capabilities& capabilities) {
-  Inspection inspection{{}, {}, plan.listing, {}, {}};
-  for (const plan::Port& port : plan.inputs)
-    inspection.inputs.push_back(describe_tensor(port.name, port.dtype, port.shape));
-  for (const plan::Port& port : plan.outputs)
-    inspection.outputs.push_back(describe_tensor(port.name, port.dtype, port.shape));
+void add_plan(Inspection& inspection, const plan::Plan& plan, const kernel::Capabilities& capabilities) {
+  inspection.graph += plan.listing;
+  const auto earlier = static_cast<int>(inspection.kernels.size());
   for (const plan::Step& step : plan.steps) {
     GroupInfo& group = inspection.groups.emplace_back(GroupInfo{step.sources, step.listing, {}});
     for (const plan::Variant& variant : step.variants) {
       auto& kernels = group.variants.emplace_back();
-      for (const plan::Launch& launch : variant.launches) kernels.push_back(launch.kernel);
+      for (const plan::Launch& launch : variant.launches) kernels.push_back(earlier + launch.kernel);
     }
   }
   const char* extension = std::array{"wgsl", "spv", "ptx"}[static_cast<std::size_t>(capabilities.target)];
   for (const plan::Kernel& kernel : plan.kernels)
     inspection.kernels.push_back(
         {kernel.name, emit::readable(kernel.code, capabilities), kernel.code, extension});
+}
+
+Inspection inspect(const plan::Plan& plan, const kernel::Capabilities& capabilities) {
+  Inspection inspection;
+  for (const plan::Port& port : plan.inputs)
+    inspection.inputs.push_back(describe_tensor(port.name, port.dtype, port.shape));
+  for (const plan::Port& port : plan.outputs)
+    inspection.outputs.push_back(describe_tensor(port.name, port.dtype, port.shape));
+  add_plan(inspection, plan, capabilities);
   return inspection;
 }
 

@@ -6,7 +6,7 @@
 
 namespace treadle {
 
-Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const Tensors& given) {
+Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const Tensors& given, const DeviceInfo& device) {
   const auto names = [&] {
     return join(declared, ", ", [](const auto& input) { return format("'{}'", input.name); });
   };
@@ -21,6 +21,8 @@ Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const T
     const Tensor& tensor = arguments.tensors.emplace_back(found->second);
     check(tensor.dtype() == input.dtype, "input '{}' must be {}, not {}", input.name, input.dtype,
           tensor.dtype());
+    if (tensor.device() != nullptr && tensor.device() != &device)
+      fail("input '{}' is on {}, but the model is on {}", input.name, tensor.device()->id, device.id);
     const auto mismatch = [&](const std::string& detail) {
       fail("input '{}' must have shape {}, not {}{}", input.name, shape_text(input.shape),
            shape_text(tensor.shape()), detail);

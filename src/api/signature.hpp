@@ -12,8 +12,8 @@ struct Arguments {
   Sizes sizes;
 };
 
-/// Throws an InputError that names the first name, dtype or shape that does not fit.
-Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const Tensors& given);
+/// Throws an InputError that names the first name, dtype, shape or device that does not fit.
+Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const Tensors& given, const DeviceInfo& device);
 
 TensorInfo describe_tensor(const std::string& name, DType dtype, const Shape& shape);
 

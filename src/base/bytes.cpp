@@ -3,6 +3,7 @@
 #define XXH_INLINE_ALL
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -27,9 +28,19 @@ Bytes Bytes::copy_of(std::span<const std::byte> source) {
   return bytes;
 }
 
+Bytes Bytes::held_by(const std::shared_ptr<void>& owner, std::span<std::byte> memory) {
+  Bytes bytes;
+  bytes.data_ = {owner, memory.data()};
+  bytes.size_ = memory.size();
+  return bytes;
+}
+
 Bytes Bytes::map_file(const std::filesystem::path& path) {
+  std::error_code problem;
+  const auto size = std::filesystem::file_size(path, problem);
+  check(!problem, "cannot read '{}': {}", path.string(), problem.message());
+  if (size == 0) return {};
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  const auto size = static_cast<std::size_t>(file < 0 ? 0 : lseek(file, 0, SEEK_END));
   void* data = file < 0 ? MAP_FAILED : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
   const int error = errno;
   close(file);
@@ -57,6 +68,13 @@ Bytes read_file(const std::filesystem::path& path) {
   file.read(reinterpret_cast<char*>(bytes.data()), static_cast<std::streamsize>(size));
   check(file.good(), "cannot read '{}': {}", path.string(), std::generic_category().message(errno));
   return bytes;
+}
+
+FileVersion::FileVersion(const std::filesystem::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return;
+  inode = status.st_ino;
+  state = {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
 }
 
 std::string digest(std::span<const std::byte> content) {

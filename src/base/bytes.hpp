@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -16,6 +17,8 @@ class Bytes {
   static Bytes allocate(std::size_t size);
   static Bytes copy_of(std::span<const std::byte> source);
 
+  /// Memory that lasts as long as `owner`.
+  static Bytes held_by(const std::shared_ptr<void>& owner, std::span<std::byte> memory);
   /// The file, which must not change while any part of it is in use.
   static Bytes map_file(const std::filesystem::path& path);
 
@@ -32,6 +35,15 @@ class Bytes {
 };
 
 Bytes read_file(const std::filesystem::path& path);
+
+/// Tells a file that has been written to, which a mapping would see, from one that has been replaced.
+struct FileVersion {
+  explicit FileVersion(const std::filesystem::path& path);
+  bool overwrites(const FileVersion& earlier) const { return inode == earlier.inode && state != earlier.state; }
+
+  std::uint64_t inode = 0;
+  std::array<std::int64_t, 3> state{};
+};
 
 /// A 128-bit hash, as 32 hexadecimal digits.
 std::string digest(std::span<const std::byte> content);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 
@@ -25,6 +26,16 @@ template <class... Args>
 void log(Log level, fmt::format_string<const Args&...> pattern, const Args&... arguments) {
   if (logging(level))
     std::fputs(("treadle: " + treadle::format(pattern, arguments...) + "\n").c_str(), stderr);
+}
+
+/// Runs `body`, and logs how long that took.
+template <class Body>
+auto timed(std::string_view name, Body body) {
+  const auto start = std::chrono::steady_clock::now();
+  auto result = body();
+  log(Log::Timings, "{} took {:.1f} ms", name,
+      std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+  return result;
 }
 
 }  // namespace treadle

@@ -218,6 +218,7 @@ plan::Plan compile(graph::Graph& graph, const Capabilities& capabilities, const 
   graph::optimize(
       graph, [&](Value node) { return options.fuse && schedule::attention_fits(capabilities, node); },
       !options.shares_weights);
+  const std::vector<graph::Port> declared = graph.outputs;
   if (options.separate_outputs) graph::separate_outputs(graph);
   if (logging(Log::Ir)) log(Log::Ir, "graph\n{}", to_string(graph));
   for (const graph::Port& output : graph.outputs) check_storable(output.value, capabilities);
@@ -240,7 +241,9 @@ plan::Plan compile(graph::Graph& graph, const Capabilities& capabilities, const 
   Planner planner(graph, groups, options);
   for (std::size_t i = 0; i < groups.size(); ++i)
     planner.add_step(groups[i], templates[numbers[listings[i]]]);
-  return planner.finish();
+  plan::Plan plan = planner.finish();
+  for (std::size_t i = 0; i < declared.size(); ++i) plan.outputs[i].shape = declared[i].value->shape;
+  return plan;
 }
 
 }  // namespace treadle

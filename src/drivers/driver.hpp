@@ -1,4 +1,4 @@
-// The interface that each driver implements. An object must outlive the recordings that use it.
+// The interface that each driver implements. An object must last while work that uses it can run.
 #pragma once
 
 #include <functional>
@@ -90,6 +90,10 @@ class Device {
 
   /// A buffer in which offsets are addresses, or null if the device does not share.
   virtual Buffer* address_space() { return nullptr; }
+  /// Where a buffer starts in that space.
+  virtual std::uintptr_t address_of(Buffer* /*buffer*/) { return 0; }
+  /// Returns when all that other libraries have queued is done.
+  virtual void wait_for_others() {}
   /// Starts a batch on another library's stream. Then fills `downloads`, which waits for that stream.
   virtual void start_on(void* /*stream*/, const Batch& /*batch*/, Transfers /*downloads*/) {}
 

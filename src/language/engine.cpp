@@ -175,7 +175,7 @@ void Engine::queue_step(int64_t least, int64_t most) {
     std::vector<drivers::Dispatch> both = fresh.parts[0].dispatches;
     both.append_range(fresh.parts[1].dispatches);
     fresh.recording = device_.device->record(both);
-    ++resources_.statistics.recordings;
+    ++resources_.counts.recordings;
     step = std::make_shared<RecordedStep>(std::move(fresh));
   }
   Flight flight{step, Tokens(rows_)};

@@ -18,7 +18,7 @@ class Engine {
 
   const runtime::OpenDevice& device() const { return device_; }
   const kernel::Capabilities& capabilities() const { return capabilities_; }
-  const Statistics& statistics() const { return resources_.statistics; }
+  Statistics statistics() const { return resources_.statistics(); }
   int64_t vocabulary() const { return vocabulary_; }
 
   /// Waits for all work, and makes empty caches for `rows` rows of `length` tokens.

@@ -6,18 +6,6 @@
 namespace treadle::ops {
 namespace {
 
-/// Keys or values, repeated for the heads of the queries that share them.
-Value for_each_head(Value x, Value queries) {
-  check(queries->rank() == 4 && x->rank() == 4 && x->shape[1] != 0 &&
-            proves_multiple(queries->shape[1], x->shape[1]),
-        "keys or values {} do not fit the queries {}", shape_text(x->shape), shape_text(queries->shape));
-  Shape shape = x->shape;
-  shape[1] = queries->shape[1];
-  Coordinates index = axes_of(shape);
-  index[1] = index[1] / (shape[1] / x->shape[1]);
-  return graph::view(x, shape, index);
-}
-
 Value causally(Value x, const AttentionOptions& options) {
   const Coordinates at = axes_of(x->shape);
   return options.causal ? graph::view(x, x->shape, at,
@@ -43,6 +31,17 @@ Value dropped(Value x, const AttentionOptions& options) {
 }
 
 }  // namespace
+
+Value for_each_head(Value x, Value queries) {
+  check(queries->rank() == 4 && x->rank() == 4 && x->shape[1] != 0 &&
+            proves_multiple(queries->shape[1], x->shape[1]),
+        "keys or values {} do not fit the queries {}", shape_text(x->shape), shape_text(queries->shape));
+  Shape shape = x->shape;
+  shape[1] = queries->shape[1];
+  Coordinates index = axes_of(shape);
+  index[1] = index[1] / (shape[1] / x->shape[1]);
+  return graph::view(x, shape, index);
+}
 
 Value split_heads(Value x, const Sym& heads) {
   if (x->rank() == 4) return x;

@@ -7,17 +7,13 @@
 namespace treadle::ops {
 namespace {
 
-Value numbers_along(Value model, const Shape& shape, int axis) {
-  return graph::positions(*model->graph, DType::I32, shape, axes_of(shape)[axis]);
-}
-
 /// Sorts the rows by expert into tiles, so that each tile has one matrix.
 Value matmul_in_tiles(Value x, Value weights, Value experts) {
   constexpr int kTile = 32;
   const Sym& rows = x->shape[0];
   const Sym& count = weights->shape[0];
   const Value hits =
-      cast(equal(unsqueeze(cast(experts, DType::I32), {1}), numbers_along(x, {1, count}, 1)), DType::I32);
+      cast(equal(unsqueeze(cast(experts, DType::I32), {1}), places(*x->graph, {1, count}, 1, DType::I32)), DType::I32);
   const Value tiles_of = (ops::reduce(Reduction::Sum, hits, {0}) + (kTile - 1)) / kTile;
   const Value ends = ops::scan(Reduction::Sum, tiles_of, 1);
   const Value ranks = ops::scan(Reduction::Sum, hits, 0) - 1;
@@ -26,11 +22,11 @@ Value matmul_in_tiles(Value x, Value weights, Value experts) {
 
   // Tiles past the last that is needed repeat it, so they read no further expert.
   const Sym tiles = min(rows / kTile + count, rows);
-  const Value tile = minimum(numbers_along(x, {tiles, 1}, 0), graph::slice(ends, 1, count - 1, 1) - 1);
+  const Value tile = minimum(places(*x->graph, {tiles, 1}, 0, DType::I32), graph::slice(ends, 1, count - 1, 1) - 1);
   const Value owners = squeeze(ops::reduce(Reduction::Sum, cast(~less(tile, ends), DType::I32), {1}), {1});
   const Value sources =
       scatter_elements(graph::full(*x->graph, {tiles * kTile}, Scalar::of_int(DType::I32, 0)), slots,
-                       numbers_along(x, {rows}, 0), 0);
+                       places(*x->graph, {rows}, 0, DType::I32), 0);
   const Value products = matmul(ops::reshape(take(x, sources, 0), {tiles, kTile, x->shape[1]}),
                                 swap_last_axes(take(weights, owners, 0)));
   return take(ops::reshape(products, {tiles * kTile, weights->shape[1]}), slots, 0);

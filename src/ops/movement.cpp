@@ -176,6 +176,17 @@ Value pad(Value x, const Shape& before, const Shape& after, Padding mode, Value 
   return where(mask, padded(x, Scalar::of_int(x->dtype, 0)), ops::reshape(fill, {}));
 }
 
+Value places(graph::Graph& graph, const Shape& shape, int axis, DType dtype) {
+  return graph::positions(graph, dtype, shape, axes_of(shape)[axis]);
+}
+
+Value table_of(graph::Graph& graph, DType dtype, const Shape& shape, std::span<const double> values) {
+  const Bytes data = Bytes::allocate(values.size() * size_of(dtype));
+  for (std::size_t i = 0; i < values.size(); ++i)
+    Scalar::of_float(dtype, values[i]).store(data.data() + i * size_of(dtype));
+  return graph::constant(graph, dtype, shape, data);
+}
+
 Value range(Value start, const Sym& count, Value step) {
   return start + graph::iota(*start->graph, start->dtype, proves_less(count, 1) ? 0 : count) * step;
 }

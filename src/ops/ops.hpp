@@ -2,6 +2,8 @@
 // Shapes broadcast as in NumPy, and a negative axis counts from the end.
 #pragma once
 
+#include <treadle/error.hpp>
+
 #include "graph/primitives.hpp"
 
 namespace treadle::ops {
@@ -20,6 +22,12 @@ std::vector<int> normalize_axes(const Integers& axes, int rank);
 Integers axes_between(int64_t first, int64_t end);
 /// The size that both must have. Where that is not yet known, the graph comes to require it.
 Sym same_size(graph::Graph& graph, const Sym& a, const Sym& b, std::string_view what);
+/// An op cannot be built without the value of `size`.
+struct Unfixed : UnsupportedError {
+  explicit Unfixed(Sym needed)
+      : UnsupportedError(format("expected a fixed size, not {}", needed)), size(std::move(needed)) {}
+  Sym size;
+};
 /// A size that must not be dynamic.
 int64_t fixed(const Sym& size);
 Shape broadcast_shapes(graph::Graph& graph, const Shape& a, const Shape& b);
@@ -102,7 +110,12 @@ Value concat(const Values& inputs, int64_t axis);
 enum class Padding : std::uint8_t { Constant, Edge, Reflect, Wrap };
 /// A negative amount crops.
 Value pad(Value x, const Shape& before, const Shape& after, Padding mode, Value fill);
+/// Each element is its own position along `axis`.
+Value places(graph::Graph& graph, const Shape& shape, int axis, DType dtype = DType::I64);
+inline Value places(Value x, int axis) { return places(*x->graph, x->shape, axis); }
 Value range(Value start, const Sym& count, Value step);
+/// A constant of floats that the host has worked out.
+Value table_of(graph::Graph& graph, DType dtype, const Shape& shape, std::span<const double> values);
 /// Zeroes what lies below (`upper`) or above the diagonal that is `offset` to the right of the main one.
 Value triangle(Value x, const Sym& offset, bool upper);
 
@@ -152,6 +165,18 @@ Value cubic(Value d, double slope);
 Value resample(Value x, int axis, const Resampling& how);
 Value resample_gradient(Value gradient, int axis, const Resampling& how);
 
+// fourier.cpp and determinant.cpp
+
+/// With no imaginary part, it is real.
+struct Complex {
+  Value real;
+  Value imaginary;
+};
+/// The discrete Fourier transform along the last axis, of F32 or F64. The inverse is not scaled.
+Complex fourier(const Complex& x, bool inverse);
+/// Of each matrix in the last two axes.
+Value determinant(Value x);
+
 // reductions.cpp. Reduced axes stay, with extent 1.
 
 Value reduce(Reduction reduction, Value x, const Integers& axes);
@@ -199,6 +224,8 @@ struct AttentionOptions {
 /// it is.
 Value split_heads(Value x, const Sym& heads);
 Value join_heads(Value x);
+/// Keys or values, repeated for the heads of the queries that share them.
+Value for_each_head(Value x, Value queries);
 /// Each input is [batch, heads, length, width]. Adjacent heads of the queries may share keys and values.
 /// A query from which the mask hides every key gives zeros.
 Value attention(Value queries, Value keys, Value values, const AttentionOptions& options);

@@ -34,7 +34,7 @@ Sym same_size(graph::Graph& graph, const Sym& a, const Sym& b, std::string_view 
 }
 
 int64_t fixed(const Sym& size) {
-  check<UnsupportedError>(size.is_constant(), "expected a fixed size, not {}", size);
+  if (!size.is_constant()) throw Unfixed(size);
   return size.constant();
 }
 

@@ -10,6 +10,7 @@ namespace treadle::runtime {
 namespace {
 
 constexpr std::size_t kMaxReplays = 64;
+constexpr std::size_t kMaxSpares = 4;
 constexpr int kProfileRepeats = 5;
 
 double median(std::vector<double> values) {
@@ -24,6 +25,7 @@ Executable::Executable(plan::Plan plan, Resources& resources)
       resources_(resources),
       buffers_(plan_.buffers.size()),
       capacities_(plan_.buffers.size()),
+      spares_(plan_.inputs.size() + plan_.outputs.size()),
       pipelines_(plan_.kernels.size()),
       variants_used_(plan_.steps.size()) {
   std::vector<Bytes> constants;
@@ -42,7 +44,7 @@ Executable::Executable(plan::Plan plan, Resources& resources)
     capacities_[*plan_.status] = padded(sizeof(Status));
     clear_status();
   }
-  ++resources.statistics.plans;
+  ++resources.counts.plans;
 }
 
 bool Executable::accepts(const Sizes& sizes) const {
@@ -51,20 +53,52 @@ bool Executable::accepts(const Sizes& sizes) const {
          all_hold(plan_.requirements, sizes);
 }
 
-Tensors Executable::run(const std::vector<Tensor>& inputs, const Sizes& sizes) {
-  const Replay& replay = replay_for(sizes);
-  Tensors outputs;
-  std::vector<drivers::Transfer> downloads;
-  for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
-    const plan::Port& port = plan_.outputs[i];
-    const auto entry = outputs.try_emplace(port.name, port.dtype, replay.output_shapes[i]).first;
-    downloads.push_back(transfer(port.buffer, entry->second.bytes()));
+std::vector<Tensor> Executable::run(const std::vector<Tensor>& inputs, const Sizes& sizes,
+                                    const std::vector<bool>& kept, Profile* profile) {
+  std::vector<Place> ports;
+  std::vector<drivers::Transfer> uploads;
+  for (const Tensor& input : inputs) {
+    if (input.memory() != nullptr) {
+      ports.push_back(input.memory()->place);
+      continue;
+    }
+    ports.push_back(spare_place(ports.size(), std::ssize(input.bytes())));
+    uploads.push_back(ports.back().transfer(input.bytes()));
   }
+  std::vector<Tensor> outputs;
+  std::vector<drivers::Transfer> downloads;
+  for (const plan::Port& port : plan_.outputs) {
+    const std::vector<int64_t> shape = evaluate(port.shape, sizes);
+    ports.push_back(spare_place(ports.size(), evaluate(product(port.shape), sizes) * size_of(port.dtype)));
+    if (kept[outputs.size()]) {
+      outputs.emplace_back(port.dtype, shape, Tensor::Memory{resources_.open_device(), ports.back()});
+    } else {
+      downloads.push_back(ports.back().transfer(outputs.emplace_back(port.dtype, shape).bytes()));
+    }
+  }
+  const Replay& replay = replay_for(sizes, ports);
   Status status{};
   if (plan_.status) downloads.push_back(transfer(*plan_.status, std::as_writable_bytes(std::span(status))));
-  resources_.device().run(uploads(inputs), replay.recording.get(), downloads);
+  resources_.device().run(uploads, replay.recording.get(), downloads);
   raise_faults(status);
+  if (profile != nullptr) {
+    const Profile part = time(replay);
+    profile->launches.append_range(part.launches);
+    profile->replay_microseconds += part.replay_microseconds;
+  }
   return outputs;
+}
+
+/// A place comes round again once no tensor holds it, and so do the recordings that use it.
+Place Executable::spare_place(std::size_t port, int64_t bytes) {
+  std::vector<Spare>& spares = spares_[port];
+  const auto is_free = [](const Spare& spare) { return spare.place.buffer.use_count() == 1; };
+  for (const Spare& spare : spares) {
+    if (is_free(spare) && spare.bytes >= bytes) return spare.place;
+  }
+  std::erase_if(spares, is_free);
+  if (spares.size() == kMaxSpares) spares.erase(spares.begin());
+  return spares.emplace_back(resources_.allocate(bytes), padded(bytes)).place;
 }
 
 void Executable::check_status() {
@@ -79,11 +113,6 @@ void Executable::raise_faults(const Status& status) {
   if (status == Status{}) return;
   clear_status();
   raise_fault(status, [&](std::uint32_t step) { return plan_.steps.at(step - 1).fallible_sources; });
-}
-
-Profile Executable::profile(const std::vector<Tensor>& inputs, const Sizes& sizes) {
-  run(inputs, sizes);
-  return time(replay_for(sizes));
 }
 
 Profile Executable::time(const Replay& replay) {
@@ -115,13 +144,26 @@ Executable::Replay Executable::bind(const Sizes& sizes, const std::vector<Place>
                             "the model needs {} to be 0 or more, but it is {}", requirement,
                             evaluate(requirement, sizes));
   }
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    buffers_[plan_.inputs.at(i).buffer] = inputs[i];
-    capacities_[plan_.inputs[i].buffer] = std::numeric_limits<int64_t>::max();
+  Replay replay = prepared_at(sizes, inputs);
+  replay.buffers = buffers_;
+  for (std::size_t i = 0; i < inputs.size(); ++i) replay.buffers[plan_.inputs[i].buffer] = inputs[i];
+  return replay;
+}
+
+/// `ports` are the places of the inputs, and then perhaps of the outputs.
+Executable::Replay Executable::prepared_at(const Sizes& sizes, const std::vector<Place>& ports) {
+  const auto buffer_of = [&](std::size_t i) {
+    return i < plan_.inputs.size() ? plan_.inputs[i].buffer : plan_.outputs.at(i - plan_.inputs.size()).buffer;
+  };
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    buffers_[buffer_of(i)] = ports[i];
+    capacities_[buffer_of(i)] = std::numeric_limits<int64_t>::max();
   }
   Replay replay = prepared(sizes);
-  replay.buffers = buffers_;
-  for (const plan::Port& input : plan_.inputs) buffers_[input.buffer] = {};
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    buffers_[buffer_of(i)] = {};
+    replay.ports.emplace_back(ports[i].buffer, ports[i].offset);
+  }
   return replay;
 }
 
@@ -152,22 +194,29 @@ std::vector<std::vector<std::vector<drivers::Dispatch>>> Executable::every_varia
   return steps;
 }
 
-Executable::Replay& Executable::replay_for(const Sizes& sizes) {
-  if (const auto found = std::ranges::find(replays_, sizes, &Replay::sizes); found != replays_.end()) {
+Executable::Replay& Executable::replay_for(const Sizes& sizes, const std::vector<Place>& ports) {
+  const auto serves = [&](const Replay& replay) {
+    return replay.sizes == sizes &&
+           std::ranges::equal(replay.ports, ports, [](const auto& was, const Place& is) {
+             return was.first.lock() == is.buffer && was.second == is.offset;
+           });
+  };
+  if (const auto found = std::ranges::find_if(replays_, serves); found != replays_.end()) {
     replays_.splice(replays_.begin(), replays_, found);
     return replays_.front();
   }
-  Replay replay = prepared(sizes);
+  std::erase_if(replays_, [](const Replay& replay) {
+    return std::ranges::any_of(replay.ports, [](const auto& port) { return port.first.expired(); });
+  });
+  Replay replay = prepared_at(sizes, ports);
   replay.recording = resources_.device().record(replay.dispatches);
-  ++resources_.statistics.recordings;
+  ++resources_.counts.recordings;
   if (replays_.size() == kMaxReplays) replays_.pop_back();
   return replays_.emplace_front(std::move(replay));
 }
 
 Executable::Replay Executable::prepared(const Sizes& sizes) {
   Replay replay{sizes};
-  for (const plan::Port& output : plan_.outputs)
-    replay.output_shapes.push_back(evaluate(output.shape, sizes));
   choose_launches(replay);
   grow_buffers(replay);
   compile_kernels(replay);
@@ -182,7 +231,7 @@ void Executable::choose_launches(Replay& replay) {
     const plan::Variant& variant = variant_for(step, replay.sizes);
     for (const plan::Launch& launch : variant.launches) replay.launches.emplace_back(&step, &launch);
     variants_used_[i].insert(&variant);
-    int& most = resources_.statistics.most_variants;
+    int& most = resources_.counts.most_variants;
     most = std::max(most, static_cast<int>(variants_used_[i].size()));
   }
 }

@@ -9,16 +9,17 @@
 namespace treadle::runtime {
 
 /// A plan on a device. It compiles a kernel when a run first needs it, and keeps a recording for each of
-/// the latest sets of sizes.
+/// the latest sets of sizes and places.
 class Executable {
  public:
   /// The plan at one set of sizes.
   struct Replay {
     Sizes sizes;
-    std::vector<std::vector<int64_t>> output_shapes{};
     std::vector<std::pair<const plan::Step*, const plan::Launch*>> launches{};
     std::vector<drivers::Dispatch> dispatches{};
     std::unique_ptr<drivers::Recording> recording{};
+    /// Of `run`: where the inputs and outputs were.
+    std::vector<std::pair<std::weak_ptr<drivers::Buffer>, int64_t>> ports{};
     std::vector<Place> buffers{};  // Of `bind`, which keeps them alive.
   };
 
@@ -29,9 +30,10 @@ class Executable {
   /// Whether the plan's requirements hold.
   bool accepts(const Sizes& sizes) const;
 
-  /// `inputs` are in the plan's order, and have the shapes that `sizes` give them.
-  Tensors run(const std::vector<Tensor>& inputs, const Sizes& sizes);
-  Profile profile(const std::vector<Tensor>& inputs, const Sizes& sizes);
+  /// For a plan with separate outputs. `inputs` are in its order, and have the shapes that `sizes` give them.
+  /// The outputs that are `kept` stay on the device. The launches' times are added to a `profile`, if any.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, const Sizes& sizes, const std::vector<bool>& kept,
+                          Profile* profile);
 
   // For a caller that owns the inputs' memory, and starts the work itself.
   Replay bind(const Sizes& sizes, const std::vector<Place>& inputs);
@@ -45,12 +47,19 @@ class Executable {
   /// The dispatches of each variant of each step.
   std::vector<std::vector<std::vector<drivers::Dispatch>>> every_variant();
   drivers::Transfer transfer(int buffer, std::span<std::byte> host) const {
-    return {buffers_[buffer].buffer.get(), host, buffers_[buffer].offset};
+    return buffers_[buffer].transfer(host);
   }
   std::vector<drivers::Transfer> uploads(const std::vector<Tensor>& inputs) const;
 
  private:
-  Replay& replay_for(const Sizes& sizes);
+  struct Spare {
+    Place place;
+    int64_t bytes;
+  };
+
+  Place spare_place(std::size_t port, int64_t bytes);
+  Replay& replay_for(const Sizes& sizes, const std::vector<Place>& ports);
+  Replay prepared_at(const Sizes& sizes, const std::vector<Place>& ports);
   Replay prepared(const Sizes& sizes);
   Replay all_launches() const;
   void raise_faults(const Status& status);
@@ -64,6 +73,7 @@ class Executable {
   Resources& resources_;
   std::vector<Place> buffers_;
   std::vector<int64_t> capacities_;
+  std::vector<std::vector<Spare>> spares_;  // For each input and output.
   std::vector<Resources::PipelinePtr> pipelines_;
   std::vector<std::set<const plan::Variant*>> variants_used_;
   std::list<Replay> replays_;  // The latest first.

@@ -9,13 +9,19 @@ namespace treadle::runtime {
 Place Resources::allocate(int64_t bytes) {
   const int64_t size = padded(bytes);
   auto buffer = device().allocate(size);
-  ++statistics.allocations;
-  statistics.device_bytes += size;
-  const auto release = [this, size](drivers::Buffer* released) {
-    statistics.device_bytes -= size;
+  ++counts.allocations;
+  *held_bytes_ += size;
+  const auto release = [held = held_bytes_, size](drivers::Buffer* released) {
+    *held -= size;
     delete released;
   };
   return {{buffer.release(), release}};
+}
+
+Statistics Resources::statistics() const {
+  Statistics all = counts;
+  all.device_bytes = *held_bytes_;
+  return all;
 }
 
 std::vector<Place> Resources::upload(const std::vector<Bytes>& contents) {
@@ -58,7 +64,7 @@ std::vector<Resources::PipelinePtr> Resources::compile(const std::vector<const p
   std::vector<PipelinePtr> pipelines;
   for (const plan::Kernel* kernel : kernels) {
     pipelines.push_back(pipelines_[kernel->code].lock());
-    if (!pipelines.back()) ++statistics.kernels;
+    if (!pipelines.back()) ++counts.kernels;
   }
   parallel_for(kernels.size(), [&](std::size_t i) {
     if (pipelines[i]) return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <treadle/treadle.hpp>
 
 #include "runtime/devices.hpp"
@@ -10,6 +11,8 @@ namespace treadle::runtime {
 struct Place {
   std::shared_ptr<drivers::Buffer> buffer;
   int64_t offset = 0;
+
+  drivers::Transfer transfer(std::span<std::byte> host) const { return {buffer.get(), host, offset}; }
 };
 
 /// What the plans of one model hold on its device. Equal constants, and equal kernels, exist once.
@@ -19,6 +22,7 @@ class Resources {
 
   explicit Resources(OpenDevice& device) : device_(device) {}
 
+  OpenDevice& open_device() const { return device_; }
   drivers::Device& device() const { return *device_.device; }
   const kernel::Capabilities& capabilities() const { return device_.adapter.capabilities; }
 
@@ -28,10 +32,14 @@ class Resources {
   /// A pipeline for each of `kernels`. Those that are new compile in parallel.
   std::vector<PipelinePtr> compile(const std::vector<const plan::Kernel*>& kernels);
 
-  Statistics statistics;
+  Statistics statistics() const;
+  /// All of those but the bytes.
+  Statistics counts;
 
  private:
   OpenDevice& device_;
+  // An output may outlive its model.
+  std::shared_ptr<std::atomic<int64_t>> held_bytes_ = std::make_shared<std::atomic<int64_t>>();
   std::map<std::string, std::pair<std::weak_ptr<drivers::Buffer>, int64_t>> constants_;
   std::map<std::string, std::weak_ptr<drivers::Pipeline>> pipelines_;
 };
@@ -40,3 +48,9 @@ class Resources {
 inline int64_t padded(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), plan::kPadding); }
 
 }  // namespace treadle::runtime
+
+struct treadle::Tensor::Memory {
+  runtime::OpenDevice& device;
+  runtime::Place place;
+  std::shared_ptr<void> owner{};
+};

@@ -198,6 +198,14 @@ class CudaDevice final : public Device {
   }
 
   Buffer* address_space() override { return &everything_; }
+  std::uintptr_t address_of(Buffer* buffer) override { return address(buffer, 0); }
+
+  void wait_for_others() override {
+    const Current current(context_);
+    // Waiting for a context spoils any recording that is being made in it.
+    const std::scoped_lock lock(capture_);
+    verify(api().cuCtxSynchronize(), "waiting for other libraries");
+  }
 
   void start_on(void* foreign, const Batch& batch, Transfers downloads) override {
     const Current current(context_);
@@ -231,6 +239,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<CudaGraph> capture(const std::function<void(CUstream)>& body) const {
     const Current current(context_);
+    const std::scoped_lock lock(capture_);
     const Stream stream(context_);
     Owned<CUgraph> graph(context_, api().cuGraphDestroy);
     verify(api().cuStreamBeginCapture(stream.handle, CU_STREAM_CAPTURE_MODE_RELAXED), "recording");
@@ -338,6 +347,7 @@ class CudaDevice final : public Device {
   Context primary_;
   CUcontext context_;
 
+  mutable std::mutex capture_;
   Stream stream_;
   CudaBuffer everything_;
   std::unique_ptr<Pinned> upload_;

@@ -8,6 +8,16 @@
 #include "graph/fold.hpp"
 
 namespace treadle::onnx {
+namespace {
+
+Shape integers_in(Value x) {
+  check(!is_float(x->dtype), "expected integers, not {}", x->dtype);
+  auto values = graph::symbols_of(x);
+  if (!values) fail<UnsupportedError>("a tensor of shape {} is too large to decide a shape", shape_text(x->shape));
+  return std::move(*values);
+}
+
+}  // namespace
 
 Call::Call(Scope& scope, const onnx_NodeProto* node, Values inputs)
     : graph(scope.graph), inputs(std::move(inputs)), scope_(scope), node_(node) {}
@@ -25,24 +35,26 @@ Values Call::inputs_from(std::size_t i) const {
   return values;
 }
 
-Shape Call::sizes_of(Value x) const {
-  check(!is_float(x->dtype), "expected integers, not {}", x->dtype);
-  auto values = graph::symbols_of(scope_.known(x));
-  if (!values)
-    fail<UnsupportedError>("a tensor of shape {} is too large to decide a shape", shape_text(x->shape));
-  return std::move(*values);
+Value Call::ranked(std::size_t i, int rank) const {
+  check((*this)[i]->rank() == rank, "input {} must have {} axes, not shape {}", i, rank, shape_text(inputs[i]->shape));
+  return inputs[i];
 }
 
-int64_t Call::settled(const Sym& size) const {
-  if (size.is_constant()) return size.constant();
-  // Stored, so that it counts as data.
-  return sizes_of(graph::stored(graph::symbols(graph, DType::I64, {}, {size})))[0].constant();
+Shape Call::sizes_of(Value x, const Values& live) const { return integers_in(scope_.known(x, true, live)); }
+
+Integers Call::exactly(Value x, const Values& live) const {
+  return constants_of(integers_in(scope_.known(x, false, live)));
 }
 
-Integers Call::constants(std::size_t i) const {
-  Integers values;
-  for (const Sym& size : sizes(i)) values.push_back(settled(size));
-  return values;
+Integers Call::constants(std::size_t i) const { return exactly((*this)[i], {}); }
+
+Value Call::random_key() const {
+  // Dropout's is an integer, and the others' a float.
+  return scope_.random_key(has("seed") ? std::optional(real("seed", 0) + static_cast<double>(integer("seed"))) : std::nullopt);
+}
+
+Values Call::as(const std::string& op, Values given) const {
+  return scope_.build(op, "", Call(scope_, node_, std::move(given)));
 }
 
 int64_t Call::one_constant(std::size_t i) const {
@@ -51,15 +63,15 @@ int64_t Call::one_constant(std::size_t i) const {
   return values[0];
 }
 
-bool Call::holds(Value condition) const {
-  const Shape values = sizes_of(condition);
+bool Call::holds(Value condition, const Values& live) const {
+  const Integers values = exactly(condition, live);
   check(values.size() == 1, "a condition must have one element, not {}", values.size());
-  return settled(values[0]) != 0;
+  return values[0] != 0;
 }
 
 std::vector<double> Call::numbers(std::size_t i) const {
   if (!is_float((*this)[i]->dtype)) return {std::from_range, constants(i)};
-  const Value x = graph::materialize(scope_.known(inputs[i]));
+  const Value x = graph::materialize(scope_.known(inputs[i], false));
   std::vector<double> values;
   for (std::size_t at = 0; at < x->data.size(); at += size_of(x->dtype))
     values.push_back(Scalar::load(x->dtype, x->data.data() + at).as_float());
@@ -143,6 +155,11 @@ std::size_t Call::choice(std::string_view name, std::initializer_list<std::strin
 
 Integers Call::attribute_or_input(std::string_view name, std::size_t i) const {
   return optional(i) ? constants(i) : integers(name);
+}
+
+void refuse(const Call& in, std::initializer_list<std::pair<std::size_t, std::string_view>> inputs) {
+  for (const auto& [i, name] : inputs)
+    check<UnsupportedError>(!in.optional(i), "the input {} is not supported", name);
 }
 
 }  // namespace treadle::onnx

@@ -29,15 +29,29 @@ class Call {
   /// All from input `i` on, of which none may be left out.
   Values inputs_from(std::size_t i) const;
 
-  // These need a value now. If it depends on data, the plan serves only runs in which it is the same.
+  /// A required input with `rank` axes.
+  Value ranked(std::size_t i, int rank) const;
+
+  // These need a value now, so one that depends on data ends a stage. `live` are the values of the op's own
+  // that it goes on to use. The next stage serves all positive sizes, but only one of any other value.
   Shape sizes(std::size_t i) const { return sizes_of((*this)[i]); }
-  Shape sizes_of(Value x) const;
-  int64_t settled(const Sym& size) const;
-  bool holds(Value condition) const;
+  Shape sizes_of(Value x, const Values& live = {}) const;
+  bool holds(Value condition, const Values& live = {}) const;
   int64_t one_constant(std::size_t i) const;
   std::vector<double> numbers(std::size_t i) const;
   Integers constants(std::size_t i) const;
   double number(std::size_t i) const;
+
+  /// For the op's `seed`, if it has one.
+  Value random_key() const;
+  /// What another op gives for these inputs, with this one's attributes.
+  Values as(const std::string& op, Values given) const;
+  /// A size as an I64 with no axes.
+  Value scalar(const Sym& size) const { return graph::symbols(graph, DType::I64, {}, {size}); }
+  /// The element type in an attribute.
+  DType dtype(std::string_view name, DType otherwise) const {
+    return flag(name) ? dtype_of(integer(name)) : otherwise;
+  }
 
   bool has(std::string_view name) const { return attribute(name) != nullptr; }
   int64_t integer(std::string_view name) const;
@@ -63,6 +77,7 @@ class Call {
   Integers attribute_or_input(std::string_view name, std::size_t i) const;
 
  private:
+  Integers exactly(Value x, const Values& live) const;
   const onnx_AttributeProto* attribute(std::string_view name) const;
   const onnx_AttributeProto* required(std::string_view name) const;
 
@@ -89,6 +104,31 @@ Table image_table();
 Table quantized_table();
 Table recurrent_table();
 Table selection_table();
+Table attention_table();
+Table filtering_table();
+Table fused_table();
+Table packing_table();
+Table random_table();
+Table sampling_table();
+Table sequence_table();
+Table signal_table();
+
+/// False for a sequence or an empty optional, which exist only while a graph is built.
+bool is_tensor(Value x);
+bool takes_containers(std::string_view op);
+
+/// The positions, as I32, at which a vector is true.
+Value where_true(const Call& in, Value flags, Values live = {});
+/// As `ops::arg_sort`, but an axis of dynamic length needs only a few plans.
+Value sorted_order(const Call& in, Value x, int axis, bool descending);
+/// An activation that another op names. `parameter` gives its next one, or else the default that it is passed.
+Value named_activation(std::string_view name, Value x, const std::function<double(double)>& parameter);
+/// Throws if any of these inputs is given.
+void refuse(const Call& in, std::initializer_list<std::pair<std::size_t, std::string_view>> inputs);
+/// The attribute `scale`, where 0 stands for that of the queries' width.
+double attention_scale(const Call& in, Value queries);
+/// A window of this size, with the op's strides, dilations and pads.
+ops::Window window_of(const Call& in, const Shape& image, const Integers& size);
 
 /// The window of a convolution with these weights.
 ops::Window filter_window(const Call& in, Value weights);

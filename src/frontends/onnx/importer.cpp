@@ -14,6 +14,7 @@ DeclaredInput declared_input(const onnx_ValueInfoProto* info) {
   const onnx_TypeProto_Tensor* tensor = type != nullptr ? onnx_TypeProto_tensor_type(type) : nullptr;
   check<UnsupportedError>(tensor != nullptr && onnx_TypeProto_Tensor_has_shape(tensor),
                           "it is not a tensor of known rank");
+  check<UnsupportedError>(repeated(onnx_TensorShapeProto_dim, onnx_TypeProto_Tensor_shape(tensor)).size() <= kMostAxes, "it has more than {} axes", kMostAxes);
   DeclaredInput input{name, dtype_of(onnx_TypeProto_Tensor_elem_type(tensor)), {}};
   for (const auto* dim : repeated(onnx_TensorShapeProto_dim, onnx_TypeProto_Tensor_shape(tensor))) {
     const std::string_view parameter = text(onnx_TensorShapeProto_Dimension_dim_param(dim));
@@ -40,9 +41,14 @@ Sym with_known(const Sym& value, const std::map<std::string, Sym>& known) {
 
 }  // namespace
 
-Importer::Importer(const std::filesystem::path& path) : file_(std::make_shared<ModelFile>(path)) {
+Importer::Importer(const std::filesystem::path& path) : Importer(std::make_shared<ModelFile>(path)) {}
+
+Importer::Importer(Bytes model, std::map<std::string, Bytes> external_data)
+    : Importer(std::make_shared<ModelFile>(std::move(model), std::move(external_data))) {}
+
+Importer::Importer(std::shared_ptr<ModelFile> file) : file_(std::move(file)) {
   const std::map<std::string, int> unsupported = unsupported_ops(*file_);
-  check<UnsupportedError>(unsupported.empty(), "'{}' uses ops that are not supported: {}", path.string(),
+  check<UnsupportedError>(unsupported.empty(), "{} uses ops that are not supported: {}", file_->name(),
                           join(unsupported, ", ", [](const auto& op) {
                             return op.second == 1 ? op.first : format("{} ({} times)", op.first, op.second);
                           }));
@@ -58,45 +64,49 @@ Importer::Importer(const std::filesystem::path& path) : file_(std::make_shared<M
   }
 }
 
-std::unique_ptr<graph::Graph> Importer::import(const Sizes& fixed, const Oracle& oracle) {
+std::unique_ptr<graph::Graph> Importer::import(const Sizes& fixed, Oracle* oracle) {
+  file_->check_unchanged();
   std::map<std::string, Sym> known(fixed.begin(), fixed.end());
   // Sizes that turn out to be equal get one name, and the graph is built again, simpler.
   for (;;) {
-    auto graph = build(known, oracle);
-    if (!graph->equalities.empty()) {
-      known.merge(graph->equalities);
-      continue;
-    }
+    auto graph = std::make_unique<graph::Graph>();
     for (const auto& [name, value] : known) {
-      if (!fixed.contains(name)) graph->require_equal(Sym::size(name), value);
+      if (fixed.contains(name)) continue;
+      graph->require(Sym::size(name) - value);
+      graph->require(value - Sym::size(name));
     }
-    return graph;
+    Values inputs;
+    for (const DeclaredInput& input : inputs_) {
+      Shape shape;
+      for (const Sym& extent : input.shape) shape.push_back(with_known(extent, known));
+      graph->source = format("input '{}'", input.name);
+      inputs.push_back(graph::input(*graph, input.name, input.dtype, shape));
+    }
+    add_nodes(*graph, inputs, oracle);
+    if (graph->equalities.empty() || (oracle != nullptr && oracle->has_answered())) return graph;
+    known.merge(graph->equalities);
   }
-}
-
-std::unique_ptr<graph::Graph> Importer::build(const std::map<std::string, Sym>& known, const Oracle& oracle) {
-  auto graph = std::make_unique<graph::Graph>();
-  Values inputs;
-  for (const DeclaredInput& input : inputs_) {
-    Shape shape;
-    for (const Sym& extent : input.shape) shape.push_back(with_known(extent, known));
-    graph->source = format("input '{}'", input.name);
-    inputs.push_back(graph::input(*graph, input.name, input.dtype, shape));
-  }
-  build(*graph, inputs, oracle);
-  return graph;
 }
 
 bool Importer::uses(std::string_view op) const {
   return std::ranges::contains(repeated(onnx_GraphProto_node, file_->graph()), op, op_name);
 }
 
-void Importer::build(graph::Graph& graph, const Values& inputs, const Oracle& oracle) {
+void Importer::build(graph::Graph& graph, const Values& inputs) {
+  file_->check_unchanged();
+  const std::size_t count = graph.inputs.size();
+  add_nodes(graph, inputs, nullptr);
+  check<UnsupportedError>(graph.inputs.size() == count, "random ops are not supported here");
+}
+
+void Importer::add_nodes(graph::Graph& graph, const Values& inputs, Oracle* oracle) {
   const Values results = Scope(*file_, graph, oracle).run(file_->graph(), inputs);
   for (const auto* info : repeated(onnx_GraphProto_output, file_->graph()))
     graph.outputs.push_back(
         {std::string(text(onnx_ValueInfoProto_name(info))), results[graph.outputs.size()]});
   check(!std::ranges::contains(results, Value()), "an output is never given a value");
+  for (const auto& [name, x] : graph.outputs)
+    check<UnsupportedError>(is_tensor(x), "output '{}' is not a tensor", name);
 }
 
 std::vector<DeclaredInput> Importer::outputs() const {

@@ -15,30 +15,44 @@ struct DeclaredInput {
   Shape shape;
 };
 
-/// Gives the value of a small tensor that depends on data, as a constant of its graph.
-using Oracle = std::function<graph::Value(graph::Value)>;
+/// Knows what depends on a run's data and sizes.
+class Oracle {
+ public:
+  /// A small tensor as a constant. With `as_sizes`, a positive integer may be a new named size instead.
+  /// What is built later reads only the `live` values.
+  virtual graph::Value answer(graph::Value x, bool as_sizes, const graph::Values& live) = 0;
+  virtual bool has_answered() const = 0;
+  /// Throws, so that the import can start again with `size` fixed.
+  virtual void fix(const Sym& size) = 0;
 
-/// Builds graphs from an ONNX file.
+ protected:
+  ~Oracle() = default;
+};
+
+/// Builds graphs from an ONNX model.
 class Importer {
  public:
-  /// Reads the file. Throws one UnsupportedError that lists every op that Treadle lacks.
+  /// Each throws one UnsupportedError that lists every op that Treadle lacks.
   explicit Importer(const std::filesystem::path& path);
+  Importer(Bytes model, std::map<std::string, Bytes> external_data);
 
   const std::vector<DeclaredInput>& inputs() const { return inputs_; }
 
   /// As the file declares them. One that it does not describe counts as an F32 with no axes.
   std::vector<DeclaredInput> outputs() const;
 
-  /// A graph in which the sizes in `fixed` are constants and the others stay symbolic.
-  std::unique_ptr<graph::Graph> import(const Sizes& fixed, const Oracle& oracle = {});
+  /// A graph in which the sizes in `fixed` are constants and the others stay symbolic. If it draws random
+  /// numbers, it has a further input of two I64: random bits, and the number of the run.
+  std::unique_ptr<graph::Graph> import(const Sizes& fixed, Oracle* oracle = nullptr);
 
   /// Adds the model's nodes and outputs to `graph`, with a value for each of its inputs.
-  void build(graph::Graph& graph, const graph::Values& inputs, const Oracle& oracle = {});
+  void build(graph::Graph& graph, const graph::Values& inputs);
 
   bool uses(std::string_view op) const;
 
  private:
-  std::unique_ptr<graph::Graph> build(const std::map<std::string, Sym>& known, const Oracle& oracle);
+  explicit Importer(std::shared_ptr<ModelFile> file);
+  void add_nodes(graph::Graph& graph, const graph::Values& inputs, Oracle* oracle);
 
   std::shared_ptr<ModelFile> file_;
   std::vector<DeclaredInput> inputs_;

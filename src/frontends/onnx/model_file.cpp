@@ -18,7 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kOldestOpset = 7;
-constexpr std::size_t kMaxRank = 32;
 
 bool is_inside(const fs::path& path, const fs::path& folder) {
   const fs::path relative = path.lexically_relative(folder);
@@ -88,14 +87,32 @@ DType dtype_of(int64_t element_type) {
 }
 
 ModelFile::ModelFile(const fs::path& path) : path_(path), bytes_(read_file(path)) {
+  parse();
+  path_ = fs::absolute(path);
+}
+
+ModelFile::ModelFile(Bytes model, std::map<std::string, Bytes> external_data)
+    : bytes_(std::move(model)), external_files_(std::move(external_data)) {
+  parse();
+}
+
+std::string ModelFile::name() const { return path_.empty() ? "the model" : format("'{}'", path_.string()); }
+
+void ModelFile::check_unchanged() const {
+  for (const auto& [path, version] : versions_) {
+    check(!FileVersion(path).overwrites(version), "'{}' has changed since the model was loaded; load it again",
+          path.string());
+  }
+}
+
+void ModelFile::parse() {
   model_ = onnx_ModelProto_parse_ex(reinterpret_cast<const char*>(bytes_.data()), bytes_.size(), nullptr,
                                     kUpb_DecodeOption_AliasString, arena_.ptr());
   const bool whole = model_ != nullptr && onnx_ModelProto_has_graph(model_) &&
                      !repeated(onnx_ModelProto_opset_import, model_).empty();
-  check(whole, "'{}' is not an ONNX model, or is truncated", path.string());
-  path_ = fs::absolute(path);
+  check(whole, "{} is not an ONNX model, or is truncated", name());
   opset_ = standard_opset(repeated(onnx_ModelProto_opset_import, model_)).value_or(0);
-  const onnx_ModelProto* standard = onnx_ModelProto_parse(onnx_functions, onnx_functions_size, arena_.ptr());
+  static const onnx_ModelProto* const standard = onnx_ModelProto_parse(onnx_functions, onnx_functions_size, upb_Arena_New());
   for (const auto* one : repeated(onnx_ModelProto_functions, standard)) {
     if (std::cmp_less_equal(number_in(text(onnx_FunctionProto_overload(one))), opset_))
       functions_[{std::string(text(onnx_FunctionProto_name(one))), ""}] = one;
@@ -104,7 +121,7 @@ ModelFile::ModelFile(const fs::path& path) : path_(path), bytes_(read_file(path)
     functions_[{qualified(onnx_FunctionProto_domain(one), onnx_FunctionProto_name(one)),
                 text(onnx_FunctionProto_overload(one))}] = one;
   check<UnsupportedError>(opset_ == 0 || opset_ >= kOldestOpset,
-                          "'{}' uses opset {}; the oldest that is supported is {}", path.string(), opset_,
+                          "{} uses opset {}; the oldest that is supported is {}", name(), opset_,
                           kOldestOpset);
 }
 
@@ -119,7 +136,7 @@ graph::Value ModelFile::constant(graph::Graph& graph, const onnx_TensorProto* te
   const bool has_nibbles = type == onnx_TensorProto_UINT4 || type == onnx_TensorProto_INT4;
   const DType dtype = has_nibbles ? DType::U8 : dtype_of(type);
   const auto dims = repeated(onnx_TensorProto_dims, tensor);
-  check(dims.size() <= kMaxRank && std::ranges::all_of(dims, [](int64_t extent) { return extent >= 0; }),
+  check(dims.size() <= kMostAxes && std::ranges::all_of(dims, [](int64_t extent) { return extent >= 0; }),
         "shape {} is not valid", shape_text(dims));
   const Shape shape(dims.begin(), dims.end());
   const auto size =
@@ -149,6 +166,20 @@ graph::Value ModelFile::constant(graph::Graph& graph, const onnx_TensorProto* te
   return ops::unpack(graph, biased, shape, 4, 8);
 }
 
+Bytes ModelFile::map_beside(const std::string& location) {
+  check(!path_.empty(), "the external data '{}' was not given", location);
+  // A model hub's cache links both files into one folder of blobs, so either folder may hold the data.
+  std::error_code ignored;
+  const fs::path path = (path_.parent_path() / location).lexically_normal();
+  const fs::path real = fs::weakly_canonical(path, ignored);
+  check(is_inside(path, path_.parent_path().lexically_normal()) &&
+            (is_inside(real, fs::weakly_canonical(path_.parent_path(), ignored)) ||
+             is_inside(real, fs::weakly_canonical(path_, ignored).parent_path())),
+        "the external data '{}' is outside the model's folder", location);
+  versions_.try_emplace(real, real);
+  return Bytes::map_file(path);
+}
+
 Bytes ModelFile::external_data(const onnx_TensorProto* tensor, std::size_t size) {
   std::map<std::string_view, std::string_view> entries{{"offset", "0"}};
   for (const auto* entry : repeated(onnx_TensorProto_external_data, tensor)) {
@@ -156,17 +187,7 @@ Bytes ModelFile::external_data(const onnx_TensorProto* tensor, std::size_t size)
   }
   const std::string location(entries["location"]);
   auto file = external_files_.find(location);
-  if (file == external_files_.end()) {
-    // A model hub's cache links both files into one folder of blobs, so either folder may hold the data.
-    std::error_code ignored;
-    const fs::path path = (path_.parent_path() / location).lexically_normal();
-    const fs::path real = fs::weakly_canonical(path, ignored);
-    check(is_inside(path, path_.parent_path().lexically_normal()) &&
-              (is_inside(real, fs::weakly_canonical(path_.parent_path(), ignored)) ||
-               is_inside(real, fs::weakly_canonical(path_, ignored).parent_path())),
-          "the external data '{}' is outside the model's folder", location);
-    file = external_files_.emplace(location, read_file(path)).first;
-  }
+  if (file == external_files_.end()) file = external_files_.emplace(location, map_beside(location)).first;
   const std::size_t offset = number_in(entries["offset"]);
   if (entries.contains("length")) size = number_in(entries["length"]);
   const Bytes& bytes = file->second;

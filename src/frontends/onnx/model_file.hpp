@@ -26,10 +26,19 @@ std::string qualified(upb_StringView domain, upb_StringView name);
 
 std::optional<int64_t> standard_opset(std::span<const onnx_OperatorSetIdProto* const> imports);
 
-/// An ONNX file in memory. Its tensors refer to those bytes, so nothing on disk is needed once they are read.
+constexpr std::size_t kMostAxes = 32;
+
+/// An ONNX file in memory, and its external data, which is mapped. Tensors refer to those bytes.
 class ModelFile {
  public:
   explicit ModelFile(const std::filesystem::path& path);
+  /// It reads nothing from disk.
+  ModelFile(Bytes model, std::map<std::string, Bytes> external_data);
+
+  /// For errors.
+  std::string name() const;
+  /// Throws if a file that is mapped has been written to.
+  void check_unchanged() const;
 
   const onnx_GraphProto* graph() const { return onnx_ModelProto_graph(model_); }
   /// The version of the standard operator set.
@@ -41,15 +50,18 @@ class ModelFile {
   const onnx_FunctionProto* function(const std::string& op, std::string_view overload) const;
 
  private:
+  void parse();
+  Bytes map_beside(const std::string& location);
   Bytes external_data(const onnx_TensorProto* tensor, std::size_t size);
 
   std::filesystem::path path_;
   Bytes bytes_;
   upb::Arena arena_;
-  const onnx_ModelProto* model_;
+  const onnx_ModelProto* model_ = nullptr;
   int64_t opset_ = 0;
   std::map<std::pair<std::string, std::string_view>, const onnx_FunctionProto*> functions_;
   std::map<std::string, Bytes> external_files_;
+  std::map<std::filesystem::path, FileVersion> versions_;
 };
 
 }  // namespace treadle::onnx

@@ -1,5 +1,8 @@
 #include "frontends/onnx/scope.hpp"
 
+#include <algorithm>
+#include <bit>
+
 #include "base/check.hpp"
 #include "graph/fold.hpp"
 
@@ -13,7 +16,7 @@ const Table& table() {
   static const Table all = [] {
     Table merged;
     for (const auto part : {elementwise_table, tensor_table, network_table, language_table, control_table,
-                            image_table, quantized_table, recurrent_table, selection_table})
+                            image_table, quantized_table, recurrent_table, selection_table, attention_table, filtering_table, fused_table, packing_table, random_table, sampling_table, sequence_table, signal_table})
       merged.merge(part());
     return merged;
   }();
@@ -26,6 +29,26 @@ std::string label(const onnx_NodeProto* node) {
   if (const auto outputs = repeated(onnx_NodeProto_output, node); name.empty() && !outputs.empty())
     name = text(outputs[0]);
   return format("{} '{}'", op_name(node), name);
+}
+
+/// Whether it only moves or combines integers, so that it gives sizes if its inputs do.
+bool passes_sizes_on(Value x) {
+  const auto is_small = [](Value v) {
+    return !is_float(v->dtype) && is_static(v->shape) && std::cmp_less_equal(v->count().constant(), 2 * kMostAxes);
+  };
+  return std::ranges::all_of(x->inputs, is_small) &&
+         (x->kind == graph::Kind::Map || x->kind == graph::Kind::Concat ||
+          (x->kind == graph::Kind::View && !proves_less(x->count(), x->inputs[0]->count())));
+}
+
+void collect_reads(std::span<const onnx_NodeProto* const> nodes, std::vector<std::string_view>& names) {
+  for (const auto* node : nodes) {
+    for (const upb_StringView name : repeated(onnx_NodeProto_input, node)) names.push_back(text(name));
+    for (const auto* attribute : repeated(onnx_NodeProto_attribute, node)) {
+      if (onnx_AttributeProto_has_g(attribute))
+        collect_reads(repeated(onnx_GraphProto_node, onnx_AttributeProto_g(attribute)), names);
+    }
+  }
 }
 
 const onnx_FunctionProto* function_for(const ModelFile& file, const onnx_NodeProto* node) {
@@ -59,17 +82,23 @@ std::map<std::string, int> unsupported_ops(const ModelFile& file) {
   return counts;
 }
 
-Scope::Scope(ModelFile& file, graph::Graph& graph, const Oracle& oracle)
-    : file(file), graph(graph), opset(file.opset()), oracle_(oracle) {}
+Scope::Scope(ModelFile& file, graph::Graph& graph, Oracle* oracle)
+    : file(file), graph(graph), opset(file.opset()), shared_(std::make_shared<Shared>(oracle)) {}
 
 Scope Scope::inner() const {
   check<UnsupportedError>(depth_ < kMostDepth, "graphs and functions nest more than {} deep", kMostDepth);
-  Scope scope(file, graph, oracle_);
+  Scope scope(file, graph, nullptr);
   scope.opset = opset;
+  scope.shared_ = shared_;
+  scope.parent_ = this;
   scope.caller_ = caller_;
   scope.depth_ = depth_ + 1;
-  scope.nodes_added_ = nodes_added_;
   return scope;
+}
+
+void Scope::count_node() const {
+  check<UnsupportedError>(++shared_->nodes_added <= kMostNodes, "its loops and functions make more than {} nodes",
+                          kMostNodes);
 }
 
 Values Scope::run(const onnx_GraphProto* body, const Values& inputs) {
@@ -82,10 +111,11 @@ Values Scope::run(const onnx_GraphProto* body, const Values& inputs) {
     check(taken < inputs.size(), "its graph takes more than {} inputs", inputs.size());
     values_[name] = inputs[taken++];
   }
-  for (const auto* node : repeated(onnx_GraphProto_node, body)) add(node);
+  for (const auto* info : repeated(onnx_GraphProto_output, body))
+    results_.push_back(text(onnx_ValueInfoProto_name(info)));
+  add_all(repeated(onnx_GraphProto_node, body));
   Values outputs;
-  for (const auto* info : repeated(onnx_GraphProto_output, body)) {
-    const std::string_view name = text(onnx_ValueInfoProto_name(info));
+  for (const std::string_view name : results_) {
     if (depth_ == 0) graph.source = format("output '{}'", name);
     outputs.push_back(find(name));
   }
@@ -93,8 +123,7 @@ Values Scope::run(const onnx_GraphProto* body, const Values& inputs) {
 }
 
 Values Scope::run_nested(const onnx_GraphProto* body, const Values& inputs) {
-  check<UnsupportedError>(++*nodes_added_ <= kMostNodes, "its loops and functions make more than {} nodes",
-                          kMostNodes);
+  count_node();
   Scope scope = inner();
   scope.outer_ = this;
   const std::string source = graph.source;
@@ -111,20 +140,58 @@ Values Scope::call(const onnx_FunctionProto* function, const Call& in) const {
   std::size_t taken = 0;
   for (const upb_StringView name : repeated(onnx_FunctionProto_input, function))
     scope.values_[text(name)] = in.optional(taken++);
-  for (const auto* node : repeated(onnx_FunctionProto_node, function)) scope.add(node);
-  Values outputs;
   for (const upb_StringView name : repeated(onnx_FunctionProto_output, function))
-    outputs.push_back(scope.find(text(name)));
+    scope.results_.push_back(text(name));
+  scope.add_all(repeated(onnx_FunctionProto_node, function));
+  Values outputs;
+  for (const std::string_view name : scope.results_) outputs.push_back(scope.find(name));
   return outputs;
 }
 
-Value Scope::known(Value x) const {
-  if (graph::is_constant(x) || graph::symbols_of(x)) return x;
-  check<UnsupportedError>(!proves_less(graph::kSmallTensor, x->count()),
+Values Scope::live() const {
+  std::vector<std::string_view> names = results_;
+  collect_reads(remaining_, names);
+  Values values = parent_ != nullptr ? parent_->live() : Values();
+  for (const std::string_view name : names) {
+    if (const auto found = values_.find(name); found != values_.end() && found->second)
+      values.push_back(found->second);
+  }
+  return values;
+}
+
+Value Scope::known(Value x, bool as_sizes, const Values& also_live, int depth) const {
+  constexpr int kMostSteps = 8;
+  auto& answers = shared_->answers;
+  for (const bool sizes : {true, as_sizes}) {
+    if (const auto found = answers.find({x, sizes}); found != answers.end()) x = found->second;
+  }
+  if (graph::is_constant(x) || (as_sizes && graph::symbols_of(x))) return x;
+  check<UnsupportedError>(ops::fixed(x->count()) <= graph::kSmallTensor,
                           "a tensor of shape {} is too large to decide a shape", shape_text(x->shape));
-  check<UnsupportedError>(static_cast<bool>(oracle_),
+  check<UnsupportedError>(shared_->oracle != nullptr,
                           "a shape or a branch depends on data, which needs a run with inputs");
-  return oracle_(x);
+  // Only the parts of a shape that come from data become new sizes.
+  if (as_sizes && depth < kMostSteps && passes_sizes_on(x)) {
+    Values inputs;
+    for (const Value input : x->inputs) inputs.push_back(known(input, true, also_live, depth + 1));
+    if (const Value joined = graph::rebuild(x, inputs); graph::symbols_of(joined))
+      return answers[{x, true}] = joined;
+  }
+  Values needed = live();
+  needed.append_range(also_live);
+  return answers[{x, as_sizes}] = shared_->oracle->answer(x, as_sizes, needed);
+}
+
+Value Scope::random_key(std::optional<double> seed) const {
+  using namespace ops;
+  if (!shared_->entropy) shared_->entropy = graph::input(graph, "entropy", DType::I64, {2});
+  const auto part = [&](int i) { return graph::view(shared_->entropy, {}, {i}); };
+  const auto number = [&](std::uint64_t bits) {
+    return graph::full(graph, {}, Scalar::of_int(DType::I64, static_cast<int64_t>(bits)));
+  };
+  // Odd multipliers keep keys far apart, since the draws of one key count on from it.
+  return (seed ? number(std::bit_cast<std::uint64_t>(*seed)) : part(0)) + part(1) * number(0x9e3779b97f4a7c15) +
+         number(++shared_->keys * 0xd1b54a32d192ed03);
 }
 
 Value Scope::find(std::string_view name) {
@@ -141,26 +208,40 @@ Value Scope::find(std::string_view name) {
                                       [&] { return file.constant(graph, found->second); });
 }
 
+Values Scope::build(const std::string& op, std::string_view overload, const Call& in) const {
+  const auto row = table().find(op);
+  const onnx_FunctionProto* function = file.function(op, overload);
+  check<UnsupportedError>(row != table().end() || function != nullptr, "this op is not supported");
+  if (row == table().end()) return call(function, in);
+  check(takes_containers(op) || std::ranges::all_of(in.inputs, [](Value x) { return !x || is_tensor(x); }),
+        "its inputs must be tensors");
+  try {
+    return row->second(in);
+  } catch (const ops::Unfixed& unfixed) {
+    if (shared_->oracle != nullptr) shared_->oracle->fix(unfixed.size);
+    throw;
+  }
+}
+
+void Scope::add_all(std::span<const onnx_NodeProto* const> nodes) {
+  for (remaining_ = nodes; !remaining_.empty(); remaining_ = remaining_.subspan(1)) {
+    const std::string source = label(remaining_[0]);
+    if (caller_ == nullptr) graph.source = source;
+    with_context([&]() -> const std::string& { return source; }, [&] { add(remaining_[0]); });
+  }
+}
+
 void Scope::add(const onnx_NodeProto* node) {
-  const std::string source = label(node);
-  if (caller_ == nullptr) graph.source = source;
-  with_context([&]() -> const std::string& { return source; },
-               [&] {
-                 check<UnsupportedError>(++*nodes_added_ <= kMostNodes,
-                                         "its loops and functions make more than {} nodes", kMostNodes);
-                 Values inputs;
-                 for (const upb_StringView name : repeated(onnx_NodeProto_input, node))
-                   inputs.push_back(name.size == 0 ? Value() : find(text(name)));
-                 const Call in(*this, node, inputs);
-                 const auto row = table().find(op_name(node));
-                 check<UnsupportedError>(row != table().end() || function_for(file, node) != nullptr,
-                                         "this op is not supported");
-                 const Values outputs =
-                     row != table().end() ? row->second(in) : call(function_for(file, node), in);
-                 const auto names = repeated(onnx_NodeProto_output, node);
-                 for (std::size_t i = 0; i < names.size(); ++i)
-                   values_[text(names[i])] = i < outputs.size() ? outputs[i] : Value();
-               });
+  count_node();
+  Values inputs;
+  for (const upb_StringView name : repeated(onnx_NodeProto_input, node))
+    inputs.push_back(name.size == 0 ? Value() : find(text(name)));
+  const Values outputs = build(op_name(node), text(onnx_NodeProto_overload(node)), Call(*this, node, inputs));
+  const auto names = repeated(onnx_NodeProto_output, node);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const Value x = values_[text(names[i])] = i < outputs.size() ? outputs[i] : Value();
+    check<UnsupportedError>(!x || x->shape.size() <= kMostAxes, "its result has more than {} axes", kMostAxes);
+  }
 }
 
 }  // namespace treadle::onnx

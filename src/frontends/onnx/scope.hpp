@@ -8,15 +8,20 @@ namespace treadle::onnx {
 /// The values of one graph or function body, by name. Bodies are built again wherever they run.
 class Scope {
  public:
-  Scope(ModelFile& file, graph::Graph& graph, const Oracle& oracle);
+  Scope(ModelFile& file, graph::Graph& graph, Oracle* oracle);
 
   /// Adds the nodes of `body`, and gives its outputs. `inputs` are for those that are not initializers.
   Values run(const onnx_GraphProto* body, const Values& inputs);
   /// The same for a graph inside this one, which sees its names.
   Values run_nested(const onnx_GraphProto* body, const Values& inputs);
 
-  /// `x` as a constant, or as sizes. One that depends on data is asked of the oracle.
-  Value known(Value x) const;
+  /// The outputs of `op`, from its row or its body.
+  Values build(const std::string& op, std::string_view overload, const Call& in) const;
+
+  /// `x` as a constant, or with `as_sizes` perhaps as sizes. The op at hand goes on to use `also_live`.
+  Value known(Value x, bool as_sizes, const Values& also_live = {}, int depth = 0) const;
+  /// An I64 that differs with each call and each run. With a `seed`, each load repeats the same ones.
+  Value random_key(std::optional<double> seed) const;
 
   /// The call of the function whose body this is, if any.
   const Call* caller() const { return caller_; }
@@ -26,17 +31,32 @@ class Scope {
   int64_t opset;
 
  private:
+  /// What all scopes of one import have in common.
+  struct Shared {
+    Oracle* oracle;
+    int64_t nodes_added = 0;
+    std::map<std::pair<Value, bool>, Value> answers{};
+    Value entropy{};
+    std::uint64_t keys = 0;
+  };
+
   /// One level further in, with no names.
   Scope inner() const;
   Value find(std::string_view name);
+  void count_node() const;
+  void add_all(std::span<const onnx_NodeProto* const> nodes);
   void add(const onnx_NodeProto* node);
+  /// The values that this scope and those that run it have yet to use.
+  Values live() const;
   Values call(const onnx_FunctionProto* function, const Call& in) const;
 
-  const Oracle& oracle_;
-  Scope* outer_ = nullptr;
+  std::shared_ptr<Shared> shared_;
+  const Scope* parent_ = nullptr;
+  Scope* outer_ = nullptr;  // The parent, if this sees its names.
   const Call* caller_ = nullptr;
   int depth_ = 0;
-  std::shared_ptr<int64_t> nodes_added_ = std::make_shared<int64_t>(0);
+  std::span<const onnx_NodeProto* const> remaining_;
+  std::vector<std::string_view> results_;
   std::map<std::string_view, const onnx_TensorProto*> initializers_;
   std::map<std::string_view, Value> values_;
 };

@@ -49,13 +49,25 @@ Value clip_op(const Call& in) {
   return clip(in[0], bound("min", 1), bound("max", 2));
 }
 
-Outputs dropout(const Call& in) {
-  check<UnsupportedError>(!in.optional(2) || in.number(2) == 0, "training mode is not supported");
-  return Values{in[0], graph::full(in.graph, in[0]->shape,
-                                   Scalar::of_int(in.opset() < 10 ? in[0]->dtype : DType::Bool, 1))};
-}
-
 }  // namespace
+
+Value named_activation(std::string_view name, Value x, const std::function<double(double)>& parameter) {
+  if (name == "Relu") return relu(x);
+  if (name == "Sigmoid") return sigmoid(x);
+  if (name == "Tanh") return tanh(x);
+  if (name == "Softplus") return softplus(x);
+  if (name == "Softsign") return x / (1 + abs(x));
+  if (name == "Elu") return elu(x, parameter(1));
+  if (name == "LeakyRelu") return leaky_relu(x, like(widen(x), parameter(0.01)));
+  if (name == "ThresholdedRelu") return where(less(parameter(1), x), x, 0);
+  const double alpha = parameter(name == "HardSigmoid" ? 0.2 : 1);
+  const double beta = parameter(name == "HardSigmoid" ? 0.5 : name == "Affine" ? 0 : 1);
+  if (name == "HardSigmoid") return hard_sigmoid(x, alpha, beta);
+  if (name == "Affine") return x * alpha + beta;
+  if (name == "ScaledTanh") return tanh(x * beta) * alpha;
+  check<UnsupportedError>(name == "Clip", "the activation {} is not supported", name);
+  return clip(x, like(x, alpha), like(x, beta));
+}
 
 Table elementwise_table() {
   return {
@@ -84,7 +96,6 @@ Table elementwise_table() {
       {"Cos", unary(Fn::Cos)},
       {"Cosh", real(ops::cosh)},
       {"Div", binary(Fn::Div)},
-      {"Dropout", dropout},
       {"Elu", [](const Call& in) { return elu(in[0], in.real("alpha", 1)); }},
       {"Equal", binary(Fn::Eq)},
       {"Erf", unary(Fn::Erf)},

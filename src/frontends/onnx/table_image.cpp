@@ -1,9 +1,10 @@
-// Resizing, sampling and rearranging images.
+// Resizing and rearranging images.
+#include <algorithm>
 #include <cmath>
 
 #include "base/check.hpp"
 #include "frontends/onnx/call.hpp"
-#include "ops/functions.hpp"
+#include "ops/windows.hpp"
 
 namespace treadle::onnx {
 namespace {
@@ -43,11 +44,6 @@ double cubic_weight(double d, double a) {
   return d < 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : d < 2 ? (((d - 5) * d + 8) * d - 4) * a : 0;
 }
 
-template <class T>
-Value table_of(const Call& in, DType dtype, const Shape& shape, const std::vector<T>& values) {
-  return graph::constant(in.graph, dtype, shape, Bytes::copy_of(std::as_bytes(std::span(values))));
-}
-
 /// The taps are worked out here in double precision, since a nearest neighbour turns on the last bit.
 Value resize_axis(const Call& in, Value x, int along, const Stretch& axis) {
   constexpr double kMostTaps = 1 << 24;
@@ -66,9 +62,11 @@ Value resize_axis(const Call& in, Value x, int along, const Stretch& axis) {
           ? (axis.scale < 1 ? 3 : 2)
           : in.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   const auto last = static_cast<double>(axis.from - 1);
-  std::vector<std::int32_t> indices;
+  const bool excludes = in.flag("exclude_outside");
+  const double slope = in.real("cubic_coeff_a", -0.75);
+  std::vector<double> indices;
   std::vector<double> weights;
-  std::vector<std::uint8_t> outside;
+  std::vector<double> outside;
   for (int64_t place = 0; place < axis.to; ++place) {
     const double source = source_of(in, axis, static_cast<double>(place));
     check(std::isfinite(source), "the region of interest is not finite");
@@ -80,54 +78,76 @@ Value resize_axis(const Call& in, Value x, int along, const Stretch& axis) {
       const double at =
           filter == kNearest ? nearest : std::floor(source) - reach + 1 + static_cast<double>(tap);
       const double distance = std::abs(at - source) * squeeze_by;
-      const bool excluded = in.flag("exclude_outside") && (at < 0 || at > last);
-      indices.push_back(static_cast<std::int32_t>(std::clamp(at, 0.0, last)));
+      const bool excluded = excludes && (at < 0 || at > last);
+      indices.push_back(std::clamp(at, 0.0, last));
       total +=
           weights.emplace_back(excluded            ? 0
                                : filter == kLinear ? std::max(1 - distance, 0.0)
-                                                   : cubic_weight(distance, in.real("cubic_coeff_a", -0.75)));
+                                                   : cubic_weight(distance, slope));
     }
     for (double& weight : std::span(weights).last(taps)) weight /= total;
   }
 
   const auto placed = [&](Value table) { return unsqueeze(table, axes_between(2, x->rank() - along + 1)); };
-  Value values = take(x, table_of(in, DType::I32, {axis.to, taps}, indices), along);
+  Value values = take(x, table_of(in.graph, DType::I32, {axis.to, taps}, indices), along);
   if (filter != kNearest) {
-    const std::vector<float> narrow_weights(weights.begin(), weights.end());
-    const Value table = x->dtype == DType::F64 ? table_of(in, DType::F64, {axis.to, taps}, weights)
-                                               : table_of(in, DType::F32, {axis.to, taps}, narrow_weights);
+    const Value table = table_of(in.graph, x->dtype == DType::F64 ? DType::F64 : DType::F32, {axis.to, taps}, weights);
     values = ops::reduce(Reduction::Sum, cast(values, table->dtype) * placed(table), {along + 1});
   }
   if (in.text("coordinate_transformation_mode") == "tf_crop_and_resize")
-    values = where(placed(table_of(in, DType::Bool, {axis.to, 1}, outside)),
+    values = where(placed(table_of(in.graph, DType::Bool, {axis.to, 1}, outside)),
                    in.real("extrapolation_value", 0), values);
   return squeeze(values, {along + 1});
+}
+
+/// Whether growing by a whole factor repeats each element, which is then a view at any size.
+bool repeats_elements(const Call& in) {
+  const std::string_view mapping = in.text("coordinate_transformation_mode");
+  const std::string_view rounding = in.text("nearest_mode");
+  return (in.text("mode").empty() || in.text("mode") == "nearest") &&
+         (in.opset() < 11 || (mapping == "asymmetric" && rounding == "floor") ||
+          ((mapping.empty() || mapping == "half_pixel") && (rounding.empty() || rounding.starts_with("round"))));
+}
+
+Value repeated_along(Value x, int axis, int64_t factor) {
+  Shape shape = x->shape;
+  shape[axis] = shape[axis] * factor;
+  Coordinates at = axes_of(shape);
+  at[axis] = at[axis] / factor;
+  return graph::view(x, shape, at);
 }
 
 Value resize(const Call& in) {
   const std::vector<int> axes =
       normalize_axes(in.integers("axes", axes_between(0, in[0]->rank())), in[0]->rank());
   const bool sized = in.optional(3) && in[3]->count() != 0;
-  const std::vector<double> given = in.has("scales")
-                                        ? std::vector<double>(std::from_range, in.reals("scales"))
-                                        : in.numbers(sized             ? 3
-                                                     : in.opset() < 11 ? 1
-                                                                       : 2);
+  const Shape sizes = sized ? in.sizes(3) : Shape();
+  const std::vector<double> scales = sized              ? std::vector<double>()
+                                     : in.has("scales") ? std::vector<double>(std::from_range, in.reals("scales"))
+                                                        : in.numbers(in.opset() < 11 ? 1 : 2);
+  const auto given = [&](std::size_t i) { return sized ? static_cast<double>(fixed(sizes[i])) : scales[i]; };
   const bool crops = in.text("coordinate_transformation_mode") == "tf_crop_and_resize";
   const std::vector<double> region = crops ? in.numbers(1) : std::vector<double>();
-  check(given.size() == axes.size() && (!crops || region.size() == 2 * axes.size()),
+  check(sizes.size() + scales.size() == axes.size() && (!crops || region.size() == 2 * axes.size()),
         "its scales, sizes or region do not fit {} axes", axes.size());
-  const auto length = [&](std::size_t i) { return static_cast<double>(in.settled(in[0]->shape[axes[i]])); };
+  const auto length = [&](std::size_t i) { return static_cast<double>(fixed(in[0]->shape[axes[i]])); };
 
   const std::size_t policy =
       sized ? in.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}) : 0;
   std::set<double> ratios;
-  for (std::size_t i = 0; policy != 0 && i < axes.size(); ++i) ratios.insert(given[i] / length(i));
+  for (std::size_t i = 0; policy != 0 && i < axes.size(); ++i) ratios.insert(given(i) / length(i));
   Value x = in[0];
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    if (!sized && given[i] == 1 && !crops) continue;
-    const double scale = !sized        ? given[i]
-                         : policy == 0 ? given[i] / length(i)
+    const Sym factor = !sized ? Scalar::of_float(DType::I32, scales[i]).as_int()
+                       : x->shape[axes[i]] == 0 ? 0 : sizes[i] / x->shape[axes[i]];
+    const bool is_whole = policy == 0 && !crops && factor.is_constant() && factor.constant() > 0 &&
+                          (sized ? factor * x->shape[axes[i]] == sizes[i] : std::floor(scales[i]) == scales[i]);
+    if (is_whole && (factor == 1 || repeats_elements(in))) {
+      x = repeated_along(x, axes[i], factor.constant());
+      continue;
+    }
+    const double scale = !sized        ? given(i)
+                         : policy == 0 ? given(i) / length(i)
                          : policy == 1 ? *ratios.begin()
                                        : *ratios.rbegin();
     const double to = sized ? std::round(length(i) * scale) : std::floor(length(i) * scale);
@@ -138,60 +158,6 @@ Value resize(const Call& in) {
                      crops ? region[i + axes.size()] : 1});
   }
   return narrow(is_float(x->dtype) && !is_float(in[0]->dtype) ? apply(Fn::Round, {x}) : x, in[0]->dtype);
-}
-
-/// Where a grid's taps lie along one axis of an image, and how much each counts.
-std::vector<std::pair<Value, Value>> grid_taps(const Call& in, Value grid, int64_t length) {
-  const auto last = static_cast<double>(length - 1);
-  const double margin = in.flag("align_corners") ? 0 : 0.5;
-  const double span = last + 2 * margin;
-  const std::size_t padding = in.choice("padding_mode", {"zeros", "border", "reflection"});
-  const std::size_t filter = in.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
-  const auto folded = [&](Value at) {
-    if (padding == 2 && span > 0) at = span - abs(modulo(at + margin, like(at, 2 * span)) - span) - margin;
-    return clip(at, like(at, 0), like(at, last));
-  };
-  const Value source = (grid + 1) * (span / 2) - margin;
-  const int reach = filter < 2 ? 1 : filter == 2 ? 0 : 2;
-  std::vector<std::pair<Value, Value>> taps;
-  for (int tap = 0; tap < std::max(2 * reach, 1); ++tap) {
-    const Value at = reach == 0 ? apply(Fn::Round, {source}) : floor(source) + (tap + 1 - reach);
-    const Value distance = abs(at - source);
-    const Value weight = reach == 0 ? like(at, 1) : reach == 1 ? 1 - distance : cubic(distance, -0.75);
-    taps.emplace_back(cast(where(is_nan(at), 0, folded(at)), DType::I32),
-                      padding == 0 ? where(equal(at, folded(at)), weight, 0) : weight);
-  }
-  return taps;
-}
-
-Value grid_sample(const Call& in) {
-  const int rank = in[0]->rank();
-  check(rank >= 3 && rank <= 5 && in[1]->rank() == rank && in.settled(in[1]->shape.back()) == rank - 2,
-        "a grid of shape {} does not fit an image of shape {}", shape_text(in[1]->shape),
-        shape_text(in[0]->shape));
-  const Value grid = widen(in[1]);
-  std::vector<std::pair<Value, Value>> corners{{cast(like(grid, 0), DType::I32), like(grid, 1)}};
-  for (int axis = 2; axis < rank; ++axis) {
-    const int64_t length = in.settled(in[0]->shape[axis]);
-    const auto taps = grid_taps(in, squeeze(graph::slice(grid, rank - 1, rank - 1 - axis, 1), {-1}), length);
-    for (const auto& [place, weight] : std::exchange(corners, {})) {
-      for (const auto& [at, share] : taps)
-        corners.emplace_back(place * static_cast<double>(length) + at, weight * share);
-    }
-  }
-  const Value image = ops::reshape(in[0], {in[0]->shape[0], in[0]->shape[1], -1});
-  Shape shape(in[0]->shape.begin(), in[0]->shape.begin() + 2);
-  shape.insert(shape.end(), grid->shape.begin() + 1, grid->shape.end() - 1);
-  const DType wide = is_float(in[0]->dtype) ? computed_as(in[0]->dtype) : DType::F32;
-  Value sum;
-  for (const auto& [place, weight] : corners) {
-    const Coordinates at = axes_of(shape);
-    const Value values = graph::gather(image, {expand(unsqueeze(place, {1}), shape)}, {2}, {at[0], at[1], 0});
-    const Value share = cast(unsqueeze(expand(weight, place->shape), {1}), wide);
-    const Value term = where(equal(share, 0), 0, cast(values, wide) * share);
-    sum = sum ? sum + term : term;
-  }
-  return narrow(sum, in[0]->dtype);
 }
 
 /// From channels into the image if it `grows`, and else back.
@@ -232,13 +198,53 @@ Value centre_crop_pad(const Call& in) {
   return pad(in[0], before, after, Padding::Constant, like(in[0], 0));
 }
 
+/// Each element sums the taps that reach it.
+Value columns_to_image(const Call& in) {
+  const Value x = in.ranked(0, 3);
+  const Integers block = in.constants(2);
+  const Shape taps(block.begin(), block.end());
+  check(!block.empty() && std::ranges::min(block) > 0, "a block cannot have shape {}", shape_text(block));
+  Shape shape{x->shape[0], x->shape[1] / product(taps)};
+  shape.append_range(in.sizes(1));
+  const Window window = window_of(in, shape, block);
+  check_window(expand(like(x, 0), shape), window);
+  const Integers summed = axes_between(std::ssize(shape), std::ssize(shape) + std::ssize(taps));
+  shape.append_range(taps);
+  const Coordinates at = axes_of(shape);
+  Shape counts;
+  Coordinates place;
+  std::vector<Sym> exists;
+  for (std::size_t i = 0; i < block.size(); ++i) {
+    const Sym reach = at[2 + i] + window.pad_before[i] - at[summed[i]] * window.dilation[i];
+    counts.push_back(window_count(window, i, shape[2 + i]));
+    place.push_back(reach / window.stride[i]);
+    exists.insert(exists.end(), {reach, counts[i] - 1 - place[i], -(reach % window.stride[i])});
+  }
+  same_size(in.graph, x->shape[1], shape[1] * product(taps), "the rows and the channels' blocks");
+  same_size(in.graph, x->shape[2], product(counts), "the columns and the image's blocks");
+  const Sym row = at[1] * product(taps) + flatten(std::span(at).last(taps.size()), taps);
+  const Value all = graph::view(x, shape, {at[0], row, flatten(place, counts)}, {exists, Scalar::of_int(x->dtype, 0)});
+  return squeeze(ops::reduce(Reduction::Sum, all, summed), summed);
+}
+
+Value max_unpool(const Call& in) {
+  const Window window = window_of(in, in[0]->shape, in.integers("kernel_shape"));
+  Shape shape = in[0]->shape;
+  for (std::size_t i = 0; i < window.size.size(); ++i)
+    shape[2 + i] = (shape[2 + i] - 1) * window.stride[i] + window.size[i] - window.pad_before[i] - window.pad_after[i];
+  const Value zeros = expand(like(in[0], 0), in.optional(2) ? in.sizes(2) : shape);
+  const auto flat = [](Value x) { return ops::reshape(x, {x->count()}); };
+  return ops::reshape(scatter_elements(flat(zeros), flat(in[1]), flat(in[0]), 0), zeros->shape);
+}
+
 }  // namespace
 
 Table image_table() {
   return {
       {"CenterCropPad", centre_crop_pad},
+      {"Col2Im", columns_to_image},
       {"DepthToSpace", shuffle_blocks(true)},
-      {"GridSample", grid_sample},
+      {"MaxUnpool", max_unpool},
       {"Resize", resize},
       {"SpaceToDepth", shuffle_blocks(false)},
       {"Upsample", resize},

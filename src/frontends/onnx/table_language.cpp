@@ -1,5 +1,5 @@
 // The ops of language models, most of which are ONNX Runtime's own.
-#include <cmath>
+#include <algorithm>
 
 #include "base/check.hpp"
 #include "frontends/onnx/call.hpp"
@@ -10,11 +10,6 @@ namespace treadle::onnx {
 namespace {
 
 using namespace ops;
-
-void refuse(const Call& in, std::initializer_list<std::pair<std::size_t, std::string_view>> inputs) {
-  for (const auto& [i, name] : inputs)
-    check<UnsupportedError>(!in.optional(i), "the input {} is not supported", name);
-}
 
 /// The codes in a constant of bytes, of which each line along the last axis starts on a byte.
 Value codes_in(Value bytes, Shape shape, int64_t bits, int zero) {
@@ -101,10 +96,6 @@ Value rotary(const Call& in, std::size_t cosines, Value positions) {
   return in[0]->rank() == 3 ? join_heads(turned) : turned;
 }
 
-double scale_for(const Call& in, Value queries) {
-  return in.real("scale", 0) != 0 ? in.real("scale", 0) : 1 / std::sqrt(fixed(queries->shape[3]));
-}
-
 Outputs group_query_attention(const Call& in) {
   refuse(in, {{11, "head_sink"}, {12, "k_scale"}, {13, "v_scale"}, {16, "query_seqlens"}});
   check<UnsupportedError>(in.integer("smooth_softmax", 0) != 1, "smooth_softmax is not supported");
@@ -143,41 +134,8 @@ Outputs group_query_attention(const Call& in) {
   }
   const Value result = attend_to_cache(
       qkv[0], qkv[1], qkv[2], {positions, total && in.optional(3) ? total->front() : qkv[1]->shape[2]},
-      in.integer("local_window_size", -1), {scale_for(in, qkv[0]), in.real("softcap", 0), in.optional(10)});
+      in.integer("local_window_size", -1), {attention_scale(in, qkv[0]), in.real("softcap", 0), in.optional(10)});
   return Values{join_heads(result), qkv[1], qkv[2]};
-}
-
-Outputs multi_head_attention(const Call& in) {
-  refuse(in, {{8, "past_sequence_length"}, {9, "cache_indirection"}});
-  check<UnsupportedError>(in.optional(2) && in[0]->rank() == 3 && in[1]->rank() <= 4,
-                          "packed queries, keys and values are not supported");
-  Values qkv;
-  Sym biases = 0;
-  for (int i = 0; i < 3; ++i) {
-    Value x = in[i];
-    if (in.optional(3) && x->rank() == 3) x = x + ops::slice(in[3], 0, biases, biases + x->shape[2], 1);
-    biases = biases + in[i]->shape.back();
-    x = split_heads(x, in.integer("num_heads"));
-    qkv.push_back(i > 0 && in.optional(5 + i) ? ops::concat({in[5 + i], x}, 2) : x);
-  }
-
-  const Sym& length = qkv[1]->shape[2];
-  AttentionOptions options{.scale = scale_for(in, qkv[0]),
-                           .mask = in.optional(5),
-                           .causal = in.flag("unidirectional"),
-                           .earlier_keys = in.optional(6) ? length - qkv[0]->shape[2] : 0};
-  if (const Value padding = in.optional(4)) {
-    check<UnsupportedError>(
-        padding->rank() > 1 || (padding->rank() == 1 && !proves_less(qkv[0]->shape[0], padding->shape[0])),
-        "a key_padding_mask of shape {} is not supported", shape_text(padding->shape));
-    const Value seen = padding->rank() == 1
-                           ? less(graph::iota(in.graph, padding->dtype, length), unsqueeze(padding, {1}))
-                           : less(0, padding);
-    const Value bias = where(unsqueeze(seen, seen->rank() == 2 ? Integers{1, 2} : Integers{1}), 0,
-                             like(widen(in[0]), in.real("mask_filter_value", -10000)));
-    options.mask = options.mask ? widen(options.mask) + bias : bias;
-  }
-  return Values{join_heads(attention(qkv[0], qkv[1], qkv[2], options)), qkv[1], qkv[2]};
 }
 
 Value grouped_matmul(const Call& in) {
@@ -198,14 +156,14 @@ Value grouped_matmul(const Call& in) {
 Outputs causal_conv(const Call& in) {
   check(in[0]->rank() == 3 && in[1]->rank() == 3, "expected an input and weights with 3 axes");
   const Shape& shape = in[0]->shape;
-  const int64_t taps = in.settled(in[1]->shape[2]);
+  const int64_t taps = fixed(in[1]->shape[2]);
   const int64_t dilation = in.integer("dilation", 1);
   const Sym history = Sym(taps - 1) * dilation;
   const Value all =
       ops::concat({in.optional(3) ? in[3] : expand(like(in[0], 0), {shape[0], shape[1], history}), in[0]}, 2);
   const Value y = shape[2] == 0 ? in[0]
                                 : conv(all, in[1], in.optional(2), {{taps}, {1}, {dilation}, {0}, {0}},
-                                       in.settled(shape[1]));
+                                       fixed(shape[1]));
   return Values{in.choice("activation", {"none", "silu", "swish"}) == 0 ? y : y * sigmoid(y),
                 graph::slice(all, 2, shape[2], history)};
 }
@@ -230,7 +188,6 @@ Table language_table() {
       {"com.microsoft.Gelu", biased_gelu(false)},
       {"com.microsoft.GroupQueryAttention", group_query_attention},
       {"com.microsoft.MatMulNBits", matmul_n_bits},
-      {"com.microsoft.MultiHeadAttention", multi_head_attention},
       {"com.microsoft.QuickGelu",
        [](const Call& in) { return in[0] * sigmoid(in[0] * in.real("alpha", 1.702)); }},
       {"com.microsoft.RotaryEmbedding", [](const Call& in) { return rotary(in, 2, in[1]); }},

@@ -1,5 +1,5 @@
 // Reductions, norms, products, convolution and pooling.
-#include <cmath>
+#include <algorithm>
 
 #include "base/check.hpp"
 #include "frontends/onnx/call.hpp"
@@ -82,89 +82,6 @@ Value gemm(const Call& in) {
   return in.optional(2) && in.real("beta", 1) != 0 ? result + scaled(in[2], "beta") : result;
 }
 
-/// Which keys each query of an Attention sees, if more than a causal mask decides that.
-Value keys_seen(const Call& in, const Sym& queries, const Sym& keys, const Sym& past) {
-  const auto along = [&](const Sym& count) { return graph::iota(in.graph, DType::I64, count); };
-  const auto size = [&](const Sym& value) { return graph::symbols(in.graph, DType::I64, {}, {value}); };
-  const Value lengths = in.optional(6) ? unsqueeze(in[6], {1, 2, 3}) : Value();
-  const Value ahead = along(keys) - unsqueeze(along(queries), {1}) -
-                      (lengths && !in.optional(4) ? lengths - size(queries) : size(past));
-  Value seen = lengths ? less(along(keys), lengths) : Value();
-  const auto limit = [&](Value distance, int64_t most) {
-    if (most < 0) return;
-    const Value near = ~less(static_cast<double>(most), distance);
-    seen = seen ? seen & near : near;
-  };
-  limit(-ahead, in.integer("left_window_size", -1));
-  limit(ahead, in.flag("is_causal") && lengths ? 0 : in.integer("right_window_size", -1));
-  return seen;
-}
-
-Outputs attention_op(const Call& in) {
-  const auto lines = [&](std::size_t i) {
-    const Value x = split_heads(in[i], in.integer(i == 0 ? "q_num_heads" : "kv_num_heads", 0));
-    return i > 0 && in.optional(3 + i) ? ops::concat({in[3 + i], x}, 2) : x;
-  };
-  const Value queries = lines(0);
-  const Value keys = lines(1);
-  const Value values = lines(2);
-  const Sym past = in.optional(4) ? in[4]->shape[2] : 0;
-  AttentionOptions options{
-      .scale = in.has("scale") ? in.real("scale", 1) : 1 / std::sqrt(in.settled(queries->shape[3])),
-      .softcap = in.real("softcap", 0),
-      .mask = in.optional(3),
-      .causal = in.flag("is_causal") && !in.optional(6),
-      .earlier_keys = past};
-  Value& mask = options.mask;
-  const auto hidden = [&] { return like(mask, mask->dtype == DType::Bool ? 0 : -INFINITY); };
-  if (mask && mask->rank() > 0 && mask->shape.back() != 1 &&
-      proves_less(mask->shape.back(), keys->shape[2])) {
-    Shape missing(mask->rank());
-    missing.back() = keys->shape[2] - mask->shape.back();
-    mask = pad(mask, Shape(mask->rank()), missing, Padding::Constant, hidden());
-  }
-  if (const Value seen = keys_seen(in, queries->shape[2], keys->shape[2], past))
-    mask = mask ? where(seen, mask, hidden()) : seen;
-  const Value result = attention(queries, keys, values, options);
-  Values outputs{in[0]->rank() == 3 ? join_heads(result) : result, keys, values};
-  if (in.output_count() < 4) return outputs;
-
-  const int64_t stage = in.integer("qk_matmul_output_mode", 0);
-  const Value logits = attention_logits(
-      queries, keys, stage < 2 ? AttentionOptions{options.scale, stage == 1 ? options.softcap : 0} : options);
-  const Value blind = equal(ops::reduce(Reduction::Max, logits, {-1}), -INFINITY);
-  outputs.push_back(narrow(stage == 3 ? where(blind, 0, softmax(logits, {-1})) : logits, result->dtype));
-  return outputs;
-}
-
-Window window_of(const Call& in, const Integers& size) {
-  const std::size_t count = size.size();
-  const Integers pads = in.integers("pads", Integers(2 * count, 0));
-  Window window{size,
-                in.integers("strides", Integers(count, 1)),
-                in.integers("dilations", Integers(count, 1)),
-                {},
-                {},
-                in.flag("ceil_mode")};
-  check(pads.size() == 2 * count && window.stride.size() == count && window.dilation.size() == count &&
-            in[0]->shape.size() == count + 2,
-        "a window of size {} does not fit its pads, strides and dilations, or shape {}", shape_text(size),
-        shape_text(in[0]->shape));
-  enum AutoPad : std::uint8_t { kNotSet, kValid, kSameUpper, kSameLower };
-  const std::size_t mode = in.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
-  for (std::size_t i = 0; i < count; ++i) {
-    const Sym& extent = in[0]->shape[2 + i];
-    const Sym covered = (ceil_div(extent, window.stride[i]) - 1) * window.stride[i] +
-                        Sym(size[i] - 1) * window.dilation[i] + 1;
-    const Sym total = mode == kValid ? 0 : max(covered - extent, 0);
-    window.pad_before.push_back(mode == kNotSet      ? pads[i]
-                                : mode == kSameUpper ? total / 2
-                                                     : total - total / 2);
-    window.pad_after.push_back(mode == kNotSet ? pads[count + i] : total - window.pad_before.back());
-  }
-  return window;
-}
-
 Value conv_op(const Call& in) {
   return conv(in[0], in[1], in.optional(2), filter_window(in, in[1]), in.integer("group", 1));
 }
@@ -192,7 +109,7 @@ Value conv_transpose_op(const Call& in) {
   return conv_transpose(in[0], in[1], in.optional(2), window, in.integer("group", 1), space);
 }
 
-Window pooling_window(const Call& in) { return window_of(in, in.integers("kernel_shape")); }
+Window pooling_window(const Call& in) { return window_of(in, in[0]->shape, in.integers("kernel_shape")); }
 
 Outputs max_pool_op(const Call& in) {
   const Maxima found = max_pool(in[0], pooling_window(in));
@@ -255,11 +172,40 @@ Value group_norm(const Call& in) {
 
 }  // namespace
 
+Window window_of(const Call& in, const Shape& image, const Integers& size) {
+  const std::size_t count = size.size();
+  const Integers pads = in.integers("pads", Integers(2 * count, 0));
+  Window window{size,
+                in.integers("strides", Integers(count, 1)),
+                in.integers("dilations", Integers(count, 1)),
+                {},
+                {},
+                in.flag("ceil_mode")};
+  check(pads.size() == 2 * count && window.stride.size() == count && window.dilation.size() == count &&
+            image.size() == count + 2,
+        "a window of size {} does not fit its pads, strides and dilations, or shape {}", shape_text(size),
+        shape_text(image));
+  check(std::ranges::all_of(window.stride, [](int64_t stride) { return stride > 0; }), "strides must be positive, not {}", shape_text(window.stride));
+  enum AutoPad : std::uint8_t { kNotSet, kValid, kSameUpper, kSameLower };
+  const std::size_t mode = in.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  for (std::size_t i = 0; i < count; ++i) {
+    const Sym& extent = image[2 + i];
+    const Sym covered = (ceil_div(extent, window.stride[i]) - 1) * window.stride[i] +
+                        Sym(size[i] - 1) * window.dilation[i] + 1;
+    const Sym total = mode == kValid ? 0 : max(covered - extent, 0);
+    window.pad_before.push_back(mode == kNotSet      ? pads[i]
+                                : mode == kSameUpper ? total / 2
+                                                     : total - total / 2);
+    window.pad_after.push_back(mode == kNotSet ? pads[count + i] : total - window.pad_before.back());
+  }
+  return window;
+}
+
 Window filter_window(const Call& in, Value weights) {
   check(weights->rank() >= 3, "weights of shape {} are not a set of filters", shape_text(weights->shape));
   Integers size;
-  for (const Sym& extent : std::span(weights->shape).subspan(2)) size.push_back(in.settled(extent));
-  return window_of(in, size);
+  for (const Sym& extent : std::span(weights->shape).subspan(2)) size.push_back(fixed(extent));
+  return window_of(in, in[0]->shape, size);
 }
 
 Table network_table() {
@@ -267,12 +213,12 @@ Table network_table() {
   return {
       {"ArgMax", arg_reduction(ArgMax, LastArgMax)},
       {"ArgMin", arg_reduction(ArgMin, LastArgMin)},
-      {"Attention", attention_op},
       {"AveragePool",
        [](const Call& in) { return average_pool(in[0], pooling_window(in), in.flag("count_include_pad")); }},
       {"BatchNormalization", batch_norm_op},
       {"Conv", conv_op},
       {"ConvTranspose", conv_transpose_op},
+      {"Det", [](const Call& in) { return determinant(in[0]); }},
       {"Einsum", [](const Call& in) { return einsum(std::string(in.text("equation")), in.inputs_from(0)); }},
       {"Gemm", gemm},
       {"GlobalAveragePool", [](const Call& in) { return mean(in[0], spatial_axes(in)); }},

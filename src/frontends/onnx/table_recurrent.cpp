@@ -27,12 +27,20 @@ struct Direction {
                  bool clips = true) const {
     const std::vector<std::string_view> given = in.texts("activations");
     const std::size_t at = number * defaults.size() + i;
-    const std::string_view name = at < given.size() ? given[at] : defaults.begin()[i];
     if (clips && in.has("clip")) x = clip(x, like(x, -in.real("clip", 0)), like(x, in.real("clip", 0)));
-    if (name == "Sigmoid") return sigmoid(x);
-    if (name == "Tanh") return tanh(x);
-    check<UnsupportedError>(name == "Relu", "the activation {} is not supported", name);
-    return relu(x);
+    if (at >= given.size()) return named_activation(defaults.begin()[i], x, {});
+    // Each activation takes as many alphas and betas as it has, in order.
+    std::array<std::size_t, 2> taken{};
+    Value result;
+    for (const std::string_view name : std::span(given).first(at + 1)) {
+      std::size_t which = 0;
+      result = named_activation(name, x, [&](double otherwise) {
+        const std::string_view list = which == 0 ? "activation_alpha" : "activation_beta";
+        const std::size_t next = taken[which++]++;
+        return in.has(list) && next < in.reals(list).size() ? in.reals(list)[next] : otherwise;
+      });
+    }
+    return result;
   }
 };
 
@@ -86,7 +94,7 @@ Values unroll(Direction d, bool backwards, Cell cell, int states) {
                         ? squeeze(ops::slice(time_first(in[5 + i]), 0, d.number, d.number + 1, 1), {0})
                         : expand(like(xs, 0), {xs->shape[1], d.hidden()}));
   }
-  const int64_t length = in.settled(xs->shape[0]);
+  const int64_t length = fixed(xs->shape[0]);
   check<UnsupportedError>(length > 0 && length <= kMostSteps, "a sequence must have 1 to {} steps, not {}",
                           kMostSteps, length);
   Values outputs(length);
@@ -103,8 +111,7 @@ Values unroll(Direction d, bool backwards, Cell cell, int states) {
 
 auto layer(Cell cell, int states) {
   return [cell, states](const Call& in) {
-    for (const std::size_t i : {0, 1, 2})
-      check(in[i]->rank() == 3, "input {} must have 3 axes, not shape {}", i, shape_text(in[i]->shape));
+    for (const std::size_t i : {0, 1, 2}) in.ranked(i, 3);
     const std::size_t direction = in.choice("direction", {"forward", "reverse", "bidirectional"});
     std::vector<Values> parts(states + 1);
     for (int number = 0; number < (direction == 2 ? 2 : 1); ++number) {

@@ -1,4 +1,6 @@
-// Ops that rank, count or choose elements, running reductions, and losses.
+// Ops that count or mark elements by their places, running reductions, and losses.
+#include <algorithm>
+
 #include "base/check.hpp"
 #include "frontends/onnx/call.hpp"
 
@@ -6,10 +8,6 @@ namespace treadle::onnx {
 namespace {
 
 using namespace ops;
-
-Value places(Value x, int axis) {
-  return graph::positions(*x->graph, DType::I64, x->shape, axes_of(x->shape)[axis]);
-}
 
 Value flipped(Value x, int axis) { return graph::slice(x, axis, x->shape[axis] - 1, x->shape[axis], -1); }
 
@@ -29,15 +27,6 @@ auto running(Reduction reduction) {
     x = ops::scan(reduction, x, axis);
     return in.flag("reverse") ? flipped(x, axis) : x;
   };
-}
-
-Outputs top_k(const Call& in) {
-  const int axis = normalize_axis(in.integer("axis", -1), in[0]->rank());
-  const int64_t k = in.has("k") ? in.integer("k") : in.one_constant(1);
-  const int64_t length = in.settled(in[0]->shape[axis]);
-  check(k >= 0 && k <= length, "k = {} is out of range for an axis of length {}", k, length);
-  const Value order = graph::slice(arg_sort(in[0], axis, in.flag("largest", true)), axis, 0, k);
-  return Values{gather_elements(in[0], order, axis), order};
 }
 
 Value hardmax(const Call& in) {
@@ -64,30 +53,47 @@ Value one_hot(const Call& in) {
                ops::slice(in[2], 0, 0, 1, 1));
 }
 
-/// The positions, as I32, at which a vector is true.
-Value where_true(const Call& in, Value flags) {
-  const Value ones = cast(flags, DType::I32);
-  const Sym count = in.sizes_of(ops::reduce(Reduction::Sum, ones, {0})).at(0);
-  const Value none = graph::full(in.graph, {count + 1}, Scalar::of_int(DType::I32, 0));
-  if (count == 0) return graph::slice(none, 0, 0, 0);
-  // All the others go to a first place, which is then dropped.
-  const Value targets = ops::scan(Reduction::Sum, ones, 0) * ones;
-  return graph::slice(scatter_elements(none, targets, graph::iota(in.graph, DType::I32, flags->shape[0]), 0),
-                      0, 1, count);
-}
-
-Value non_zero(const Call& in) {
-  const Value x = in[0]->rank() == 0 ? unsqueeze(in[0], {0}) : in[0];
-  const Value flat = where_true(in, ops::reshape(cast(x, DType::Bool), {x->count()}));
-  Values rows;
-  for (int axis = 0; axis < x->rank(); ++axis)
-    rows.push_back(unsqueeze(take(ops::reshape(places(x, axis), {x->count()}), flat, 0), {0}));
-  return ops::concat(rows, 0);
-}
-
-Value compress(const Call& in) {
-  const Value x = in.has("axis") ? in[0] : ops::reshape(in[0], {in[0]->count()});
-  return take(x, where_true(in, ops::reshape(in[1], {in[1]->count()})), in.integer("axis", 0));
+/// Counts each n-gram of the pool by comparing it with every place.
+Value count_ngrams(const Call& in) {
+  check<UnsupportedError>(!in.has("pool_strings"), "strings are not supported");
+  const Value text = cast(in[0]->rank() == 1 ? unsqueeze(in[0], {0}) : in.ranked(0, 2), DType::I64);
+  const Integers pool = in.integers("pool_int64s");
+  const Integers targets = in.integers("ngram_indexes");
+  Integers starts = in.integers("ngram_counts");
+  starts.push_back(std::ssize(pool));
+  check(!targets.empty() && std::ranges::is_sorted(starts) && starts[0] >= 0, "its n-grams do not fit its pool");
+  const auto vector = [&](std::span<const int64_t> values) {
+    return graph::constant(in.graph, DType::I64, {std::ssize(values)}, Bytes::copy_of(std::as_bytes(values)));
+  };
+  const int64_t length = fixed(text->shape[1]);
+  Values counts;
+  for (int64_t n = 1; n < std::ssize(starts); ++n) {
+    const Value grams = ops::reshape(vector(std::span(pool).subspan(starts[n - 1], starts[n] - starts[n - 1])),
+                                     {(starts[n] - starts[n - 1]) / n, 1, n});
+    Value count = graph::full(in.graph, {text->shape[0], grams->shape[0]}, Scalar::of_int(DType::I32, 0));
+    const bool wanted = n >= in.integer("min_gram_length") && n <= in.integer("max_gram_length");
+    const int64_t most_skipped = n == 1 ? 0 : in.integer("max_skip_count");
+    check<UnsupportedError>(most_skipped <= 256, "max_skip_count may be at most 256, not {}", most_skipped);
+    for (int64_t step = 1; wanted && step - 1 <= most_skipped && (n - 1) * step < length; ++step) {
+      const Shape shape{text->shape[0], 1, length - (n - 1) * step, n};
+      const Coordinates at = axes_of(shape);
+      const Value same = equal(graph::view(text, shape, {at[0], at[2] + at[3] * step}), grams);
+      const Value whole = cast(ops::reduce(Reduction::Min, same, {3}), DType::I32);
+      count = count + squeeze(ops::reduce(Reduction::Sum, whole, {2}), {2, 3});
+    }
+    counts.push_back(count);
+  }
+  check(!counts.empty(), "it has no n-grams");
+  const Value found = cast(ops::concat(counts, 1), DType::F32);
+  Value result = put(expand(like(found, 0), {text->shape[0], Sym(std::ranges::max(targets)) + 1}),
+                     {Value(), vector(targets)}, found, Reduction::Sum);
+  const std::size_t mode = in.choice("mode", {"TF", "IDF", "TFIDF"});
+  if (mode == 1) result = minimum(result, like(result, 1));
+  if (mode != 0 && in.has("weights")) {
+    const std::vector<double> weights(std::from_range, in.reals("weights"));
+    result = result * table_of(in.graph, DType::F32, {std::ssize(weights)}, weights);
+  }
+  return in[0]->rank() == 1 ? squeeze(result, {0}) : result;
 }
 
 Value reverse_sequence(const Call& in) {
@@ -101,7 +107,7 @@ Value reverse_sequence(const Call& in) {
 Value eye_like(const Call& in) {
   check(in[0]->rank() == 2, "expected a matrix, not shape {}", shape_text(in[0]->shape));
   return cast(equal(places(in[0], 1) - places(in[0], 0), static_cast<double>(in.integer("k", 0))),
-              in.has("dtype") ? dtype_of(in.integer("dtype")) : in[0]->dtype);
+              in.dtype("dtype", in[0]->dtype));
 }
 
 Value tensor_scatter(const Call& in) {
@@ -109,8 +115,7 @@ Value tensor_scatter(const Call& in) {
   Value at = places(in[1], axis);
   if (in.optional(2)) at = at + unsqueeze(in[2], axes_between(1, at->rank()));
   if (in.choice("mode", {"linear", "circular"}) == 1)
-    at = modulo(
-        at, graph::symbols(in.graph, DType::I64, {}, {in[0]->shape.at(normalize_axis(axis, in[0]->rank()))}));
+    at = modulo(at, in.scalar(in[0]->shape.at(normalize_axis(axis, in[0]->rank()))));
   return scatter_elements(in[0], at, in[1], axis);
 }
 
@@ -136,14 +141,12 @@ Value likelihood_loss(const Call& in, Value logs) {
 
 Table selection_table() {
   return {
-      {"Compress", compress},
       {"CumProd", running(Reduction::Product)},
       {"CumSum", running(Reduction::Sum)},
       {"EyeLike", eye_like},
       {"Hardmax", hardmax},
       {"LogCumSumExp", running(Reduction::LogSumExp)},
       {"NegativeLogLikelihoodLoss", [](const Call& in) { return likelihood_loss(in, widen(in[0])); }},
-      {"NonZero", non_zero},
       {"OneHot", one_hot},
       {"ReverseSequence", reverse_sequence},
       {"SoftmaxCrossEntropyLoss",
@@ -152,7 +155,7 @@ Table selection_table() {
          return Values{likelihood_loss(in, logs), narrow(logs, in[0]->dtype)};
        }},
       {"TensorScatter", tensor_scatter},
-      {"TopK", top_k},
+      {"TfIdfVectorizer", count_ngrams},
   };
 }
 

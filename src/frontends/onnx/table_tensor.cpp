@@ -5,6 +5,7 @@
 #include "base/check.hpp"
 #include "frontends/onnx/call.hpp"
 #include "graph/fold.hpp"
+#include "ops/functions.hpp"
 
 namespace treadle::onnx {
 namespace {
@@ -142,14 +143,14 @@ Value range_op(const Call& in) {
   // A float bound is a constant, or a size that was cast.
   const auto bound = [&](std::size_t i) -> std::optional<Sym> {
     Value x = in[i];
-    while (x->kind == graph::Kind::View || x->is_map(Fn::Cast)) x = x->inputs[0];
+    while (is_float(x->dtype) && (x->kind == graph::Kind::View || x->is_map(Fn::Cast))) x = x->inputs[0];
     const auto number = graph::uniform_value(in[i]);
     if (number)
       return is_float(in[i]->dtype) && !number->is(static_cast<double>(number->as_int()))
                  ? std::nullopt
                  : std::optional<Sym>(number->as_int());
     if (!is_float(in[i]->dtype)) return one_size(in, i);
-    return x->kind == graph::Kind::Symbols && x->count() == 1 ? std::optional(x->index[0]) : std::nullopt;
+    return !is_float(x->dtype) && x->count() == 1 ? std::optional(in.sizes_of(x)[0]) : std::nullopt;
   };
   const auto start = bound(0);
   const auto limit = bound(1);
@@ -161,17 +162,31 @@ Value range_op(const Call& in) {
   return range(ops::reshape(in[0], {}), count, ops::reshape(in[2], {}));
 }
 
-std::optional<Reduction> reduction_of(const Call& in) {
+using Writer = std::function<Value(Value x, Value updates, std::optional<Reduction>)>;
+
+Value scatter_with(const Call& in, const Writer& write) {
   using enum Reduction;
-  return std::array<std::optional<Reduction>, 5>{
-      std::nullopt, Sum, Product, Max, Min}[in.choice("reduction", {"none", "add", "mul", "max", "min"})];
+  const std::array<std::optional<Reduction>, 5> reductions{std::nullopt, Sum, Product, Max, Min};
+  const std::size_t choice = in.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (choice < reductions.size()) return write(in[0], in[2], reductions[choice]);
+  const DType wide = is_float(in[0]->dtype) ? computed_as(in[0]->dtype) : DType::I64;
+  const auto ones = [&](Value x) { return graph::full(in.graph, x->shape, Scalar::of_int(DType::I32, 1)); };
+  const Value sums = write(cast(in[0], wide), cast(in[2], wide), Sum);
+  const Value counts = cast(write(ones(in[0]), ones(in[2]), Sum), wide);
+  return narrow(is_float(wide) ? quotient(sums, counts) : floor_divide(sums, counts), in[0]->dtype);
 }
 
 Value scatter_elements_op(const Call& in) {
-  return scatter_elements(in[0], in[1], in[2], in.integer("axis", 0), reduction_of(in));
+  return scatter_with(in, [&](Value x, Value updates, std::optional<Reduction> reduction) {
+    return scatter_elements(x, in[1], updates, in.integer("axis", 0), reduction);
+  });
 }
 
-Value scatter_nd_op(const Call& in) { return scatter_nd(in[0], in[1], in[2], reduction_of(in)); }
+Value scatter_nd_op(const Call& in) {
+  return scatter_with(in, [&](Value x, Value updates, std::optional<Reduction> reduction) {
+    return scatter_nd(x, in[1], updates, reduction);
+  });
+}
 
 }  // namespace
 
@@ -192,7 +207,7 @@ Table tensor_table() {
       {"ScatterElements", scatter_elements_op},
       {"ScatterND", scatter_nd_op},
       {"Shape", shape},
-      {"Size", [](const Call& in) { return graph::symbols(in.graph, DType::I64, {}, {in[0]->count()}); }},
+      {"Size", [](const Call& in) { return in.scalar(in[0]->count()); }},
       {"Slice", slice_op},
       {"Split", split_op},
       {"Squeeze", squeeze_op},

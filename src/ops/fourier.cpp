@@ -1,0 +1,67 @@
+// Cooley and Tukey's splitting, down to lengths that are one product with a matrix.
+#include <cmath>
+#include <numbers>
+
+#include "base/check.hpp"
+#include "ops/ops.hpp"
+
+namespace treadle::ops {
+namespace {
+
+constexpr int64_t kWholeLength = 32;
+constexpr int64_t kLargestFactor = 4096;
+constexpr int64_t kLongest = 1 << 24;
+
+/// sin(2 pi n / d), exactly zero at each half turn.
+double sine(int64_t n, int64_t d) {
+  return 2 * n % d == 0 ? 0 : std::sin(2 * std::numbers::pi * static_cast<double>(n % d) / static_cast<double>(d));
+}
+
+/// At [j, k], the `length`-th root of unity to the power of j k.
+Complex roots(Value model, int64_t rows, int64_t columns, int64_t length, bool inverse) {
+  std::vector<double> cosines;
+  std::vector<double> sines;
+  for (int64_t j = 0; j < rows; ++j) {
+    for (int64_t k = 0; k < columns; ++k) {
+      cosines.push_back(sine(4 * j * k + length, 4 * length));
+      sines.push_back(sine(j * k, length) * (inverse ? 1 : -1));
+    }
+  }
+  return {table_of(*model->graph, model->dtype, {rows, columns}, cosines),
+          table_of(*model->graph, model->dtype, {rows, columns}, sines)};
+}
+
+Complex times(const Complex& a, const Complex& b, Value (*multiply)(Value, Value)) {
+  if (!a.imaginary) return {multiply(a.real, b.real), multiply(a.real, b.imaginary)};
+  return {multiply(a.real, b.real) - multiply(a.imaginary, b.imaginary),
+          multiply(a.real, b.imaginary) + multiply(a.imaginary, b.real)};
+}
+
+Complex moved(const Complex& x, const std::function<Value(Value)>& move) {
+  return {move(x.real), x.imaginary ? move(x.imaginary) : Value()};
+}
+
+}  // namespace
+
+Complex fourier(const Complex& x, bool inverse) {
+  const Shape shape = x.real->shape;
+  const int64_t length = fixed(shape.back());
+  check<UnsupportedError>(length <= kLongest, "a transform may have at most {} elements", kLongest);
+  int64_t first = std::min(length, kWholeLength);
+  while (length % first != 0) --first;
+  while (length > 1 && (first == 1 || length % first != 0)) ++first;
+  check<UnsupportedError>(first <= kLargestFactor, "the length {} has a prime factor above {}", length,
+                          kLargestFactor);
+  if (first == length) return times(x, roots(x.real, length, length, length, inverse), matmul);
+
+  const int64_t rest = length / first;
+  Shape grid = shape;
+  grid.back() = first;
+  grid.emplace_back(rest);
+  const Complex columns = fourier(moved(x, [&](Value v) { return swap_last_axes(ops::reshape(v, grid)); }), inverse);
+  const Complex turned = times(columns, roots(x.real, rest, first, length, inverse), operator*);
+  const Complex rows = fourier(moved(turned, [](Value v) { return graph::stored(swap_last_axes(v)); }), inverse);
+  return moved(rows, [&](Value v) { return ops::reshape(swap_last_axes(v), shape); });
+}
+
+}  // namespace treadle::ops
