@@ -65,6 +65,18 @@ def with_ort(folder: Path, inputs: Inputs) -> Contestant:
     return Contestant(lambda feeds: session.run(None, feeds)[0])
 
 
+def with_provider(folder: Path, inputs: Inputs) -> Contestant:
+    """ONNX Runtime with Treadle's provider, on the default device."""
+    import onnxruntime
+    import treadle
+
+    onnxruntime.set_default_logger_severity(4)
+    if not any(device.ep_name == "treadle" for device in onnxruntime.get_ep_devices()):
+        onnxruntime.register_execution_provider_library("treadle", treadle.onnxruntime.library_path())
+    session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["treadle"], enable_fallback=False)
+    return Contestant(lambda feeds: session.run(None, feeds)[0])
+
+
 def with_ort_capture(folder: Path, inputs: Inputs) -> Contestant:
     """Graph capture needs every node on the device, and inputs and outputs at fixed places there."""
     import onnxruntime
@@ -133,6 +145,7 @@ RUNNERS: dict[str, Callable[[Path, Inputs], Contestant]] = {
         f"treadle-{driver}": functools.partial(with_treadle, driver)
         for driver in ("cuda", "vulkan", "webgpu")
     },
+    "provider": with_provider,
     "ort": with_ort,
     "ort-capture": with_ort_capture,
     "torch-compile": with_torch_compile,

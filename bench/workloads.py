@@ -16,12 +16,13 @@ VOCABULARY = 30000
 
 
 class FirstOutput(torch.nn.Module):
-    def __init__(self, model: torch.nn.Module) -> None:
+    def __init__(self, model: torch.nn.Module, names: tuple[str, ...] = ()) -> None:
         super().__init__()
         self.model = model
+        self.names = names
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        names = ("input_ids", "attention_mask") if len(inputs) == 2 else ("pixel_values",)
+        names = self.names or (("input_ids", "attention_mask") if len(inputs) == 2 else ("pixel_values",))
         return self.model(**dict(zip(names, inputs, strict=True)))[0]
 
 
@@ -31,8 +32,12 @@ class Workload:
     batch: int
     tokens: int = 0  # 0 for images.
     pixels: int = 224
+    signal: tuple[int, ...] = ()  # The shape of a sound, which any tokens follow.
 
     def inputs(self) -> tuple[torch.Tensor, ...]:
+        if self.signal:
+            sound = torch.randn(self.batch, *self.signal).half()
+            return (sound, torch.randint(VOCABULARY, (self.batch, self.tokens))) if self.tokens else (sound,)
         if not self.tokens:
             return (torch.randn(self.batch, 3, self.pixels, self.pixels).half(),)
         lengths = torch.randint(self.tokens // 2, self.tokens + 1, (self.batch, 1))
@@ -41,9 +46,9 @@ class Workload:
         ).long()
 
 
-def transformer(kind: type, config: transformers.PretrainedConfig) -> Callable[[str], torch.nn.Module]:
+def transformer(kind: type, config: transformers.PretrainedConfig, *names: str) -> Callable[[str], torch.nn.Module]:
     return lambda attention: FirstOutput(
-        kind.from_config(copy.deepcopy(config), attn_implementation=attention)
+        kind.from_config(copy.deepcopy(config), attn_implementation=attention), names
     )
 
 
@@ -75,7 +80,38 @@ OTHERS = {
     "gpt2-3x333": Workload(GPT2, 3, 333),
     "bert-7x45": Workload(BERT, 7, 45),
 }
-WORKLOADS = SUITE | OTHERS
+# Published models: each one's name on the hub, class, settings and inputs.
+PUBLISHED = {
+    "minilm": (
+        "sentence-transformers/all-MiniLM-L6-v2",
+        transformers.AutoModel,
+        transformers.BertConfig(hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536),
+    ),
+    "whisper-tiny": (
+        "openai/whisper-tiny",
+        transformers.AutoModelForSpeechSeq2Seq,
+        transformers.WhisperConfig(use_cache=False),
+        "input_features",
+        "decoder_input_ids",
+    ),
+    "detr": ("facebook/detr-resnet-50", transformers.AutoModelForObjectDetection, transformers.DetrConfig()),
+    "wav2vec2": ("facebook/wav2vec2-base-960h", transformers.AutoModelForCTC, transformers.Wav2Vec2Config(), "input_values"),
+}
+SEEDED = {name: transformer(*rest) for name, (_, *rest) in PUBLISHED.items()}
+MODELS = {
+    "minilm": Workload(SEEDED["minilm"], 8, 64),
+    "whisper-tiny": Workload(SEEDED["whisper-tiny"], 1, 16, signal=(80, 3000)),
+    "detr": Workload(SEEDED["detr"], 1, pixels=320),
+    "wav2vec2": Workload(SEEDED["wav2vec2"], 1, signal=(32000,)),
+}
+WORKLOADS = SUITE | OTHERS | MODELS
+
+
+def with_published_weights(name: str) -> torch.nn.Module:
+    source, kind, _, *names = PUBLISHED[name]
+    model = kind.from_pretrained(source)
+    model.config.use_cache = False
+    return FirstOutput(model, tuple(names)).eval()
 
 
 def seeded_model(workload: Workload, attention: str) -> torch.nn.Module:

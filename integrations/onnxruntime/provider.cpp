@@ -1,5 +1,6 @@
-// The plug-in execution provider. It takes a model whole, as one fused node, or refuses it.
+// The plug-in execution provider. It takes all of the ops that ONNX Runtime knows, or refuses the model.
 #include <algorithm>
+#include <ranges>
 
 #include "session.hpp"
 
@@ -39,10 +40,18 @@ struct Kernel : OrtNodeComputeInfo {
 void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) {
   // A nested graph comes with the node that holds it.
   if (graph.GetParentNode() != nullptr) return;
-  const std::vector<const OrtNode*> nodes(std::from_range, graph.GetNodes());
+  // What is left is a function, which ONNX Runtime then inlines, or a custom op that the program has brought.
+  const auto is_taken = [](const Ort::ConstNode& node) {
+    const std::string domain = node.GetDomain();
+    return domain.empty() || domain == "ai.onnx.ml" || domain.starts_with("ai.onnx.preview") || domain == "com.microsoft";
+  };
   const OrtNodeFusionOptions fusion{ORT_API_VERSION, true};
-  if (!nodes.empty())
-    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, nodes.data(), nodes.size(), &fusion));
+  const std::vector<Ort::ConstNode> all = graph.GetNodes();
+  for (const auto run : all | std::views::chunk_by([&](const auto& a, const auto& b) { return is_taken(a) == is_taken(b); })) {
+    const std::vector<const OrtNode*> nodes(std::from_range, run);
+    if (is_taken(run.front()))
+      Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, nodes.data(), nodes.size(), &fusion));
+  }
 }
 
 struct Provider : OrtEp {

@@ -152,6 +152,20 @@ def onnxruntime_cpu(model, feeds):
     return session.run(None, {name: widen(array, f32) for name, array in feeds.items()})
 
 
+@functools.cache
+def provider_devices():
+    onnxruntime.register_execution_provider_library("treadle", treadle.onnxruntime.library_path())
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == "treadle"]
+
+
+def provider_session(source, target):
+    """ONNX Runtime with Treadle's provider, and nothing on the CPU."""
+    options = onnxruntime.SessionOptions()
+    options.add_provider_for_devices(provider_devices(), {"driver": target.driver})
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    return onnxruntime.InferenceSession(source, options, enable_fallback=False)
+
+
 def assert_close(got, want, steps=1, scale=None):
     """Integers are exact. Floats may be a few roundings off in each of `steps`, at the scale of the data."""
     want = np.asarray(want)

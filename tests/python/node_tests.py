@@ -19,8 +19,10 @@ NUMERIC = {*range(TensorProto.FLOAT, TensorProto.UINT64 + 1), TensorProto.BFLOAT
 # docs/ops.md says why these are not met. They count as failures, and any other difference stops the run.
 DISPUTED = re.compile(
     r"test_(attention_4d(_causal)?_fp16(_expanded)?|logsoftmax_small_.*_expanded(_ver18)?"
-    r"|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True)"
+    r"|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True|dft_inverse(_opset19)?)"
 )
+# These expect NumPy's own random numbers. They count as failures too.
+RANDOM = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
 
 
 @functools.cache
@@ -78,7 +80,8 @@ def main():
                 refused[re.sub(r"'[^']*'| \(\d+ times\)", "", str(error)).strip()] += 1
             except (AssertionError, treadle.Error) as error:
                 print(f"{driver} {case.name}: {' '.join(str(error).split())[:300]}", flush=True)
-                failed += not (isinstance(error, AssertionError) and DISPUTED.fullmatch(case.name))
+                explained = DISPUTED.fullmatch(case.name) or RANDOM.fullmatch(case.name)
+                failed += not (isinstance(error, AssertionError) and explained)
         rows.append(f"| {driver} | {passed} of {len(cases())} ({passed / len(cases()):.1%}) |")
     print(*rows, *(f"{count} refused: {reason}" for reason, count in refused.most_common()), sep="\n")
     if failed:

@@ -93,3 +93,97 @@ def test_short_integers_at_the_edges(dtype, driver):
     g = Graph()
     x = g.input(integers(np.iinfo(dtype).min, np.iinfo(dtype).max, 3, 7, dtype=dtype))
     check(g, g.Max(x, g.Add(x, dtype(100))), driver)
+
+
+def test_one_plan_serves_every_count_and_repeats_no_work(driver):
+    g = Graph()
+    y = g.MatMul(g.input(normal(9, 24), ("n", 24)), normal(24, 8))
+    rows = g.Compress(y, g.Greater(g.ReduceSum(y, [1], keepdims=0), f32(0)), axis=0)
+    shape = g.Concat(g.Shape(rows, end=1), [2, 4], axis=0)
+    graph = g.model(g.Softmax(g.Reshape(rows, shape)))
+    model = load(graph, driver)
+    for n in (9, 14, 30, 21):
+        feeds = {"x0": normal(n, 24)}
+        assert_close(*model.run(feeds).values(), *onnxruntime_cpu(graph, feeds), steps=4)
+    assert model.statistics().plans == 2
+    assert sum("MatMul" in str(launch.ops) for launch in model.profile(feeds).launches) == 1
+    assert model.run({"x0": np.zeros((3, 24), f32)}).popitem()[1].shape == (0, 2, 4)
+
+
+def test_a_shape_that_is_partly_data(driver):
+    g = Graph()
+    x = g.input(normal(1, 3))
+    model = load(g.model(g.Add(g.Expand(x, g.Concat(g.input([4]), [1], axis=0)), g.input(normal(4, 1)))), driver)
+    for count in (4, 1):  # The second broadcasts.
+        assert_close(*model.run({**g.feeds, "x1": [count]}).values(), normal(1, 3) + normal(4, 1))
+    with pytest.raises(treadle.InputError, match="Add.*do not broadcast"):
+        model.run({**g.feeds, "x1": [3]})
+
+
+def test_only_the_sizes_that_an_op_needs_are_fixed():
+    g = Graph()
+    x = g.input(normal(1, 2, 4, 5), ("n", 2, "h", "w"))
+    doubled = g.Resize(x, "", f32([1, 1, 2, 1]), coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    graph = g.model(g.Resize(doubled, "", f32([1, 1, 1, 1.5]), mode="linear"))
+    model = load(graph, DRIVERS[0])
+    for shape, plans in (((1, 2, 4, 6), 1), ((3, 2, 7, 6), 1), ((3, 2, 7, 8), 2)):
+        feeds = {x: normal(*shape)}
+        assert_close(*model.run(feeds).values(), *onnxruntime_cpu(graph, feeds), steps=2)
+        assert model.statistics().plans == plans
+
+
+def test_top_k_of_a_changing_length(driver):
+    g = Graph()
+    graph = g.model(*g.TopK(g.input(normal(2, 9), (2, "n")), g.input([3]), outputs=2))
+    model = load(graph, driver)
+    for length, k in ((9, 3), (64, 64), (33, 2), (65, 7), (100, 0)):
+        feeds = {"x0": normal(2, length), "x1": np.array([k])}
+        for got, want in zip(model.run(feeds).values(), onnxruntime_cpu(graph, feeds), strict=True):
+            np.testing.assert_array_equal(got, want)
+        assert model.statistics().plans == 2 or length > 64
+    with pytest.raises(treadle.InputError, match="out of range"):
+        model.run({"x0": normal(2, 5), "x1": [6]})
+
+
+def test_suppression_of_crowded_boxes(driver):
+    g = Graph()
+    corners = np.abs(normal(2, 200, 2))
+    boxes = np.concatenate([corners, corners + 0.5 + np.abs(normal(2, 200, 2, seed=1))], -1)
+    scores = g.input(normal(2, 3, 200))
+    graph = g.model(g.NonMaxSuppression(g.input(boxes), scores, [25], f32([0.4]), g.input(f32([0]))))
+    model = load(graph, driver)
+    for least in (0, -1, 2.7, 9):
+        feeds = {**g.feeds, "x2": f32([least])}
+        np.testing.assert_array_equal(*model.run(feeds).values(), *onnxruntime_cpu(graph, feeds))
+
+
+SEQUENCES = """g (float[3, 2] x, int64 i) => (float[n, 2] y, bool has) {
+    rows = SplitToSequence<keepdims = 0>(x)
+    none = SequenceEmpty()
+    count = SequenceLength(rows)
+    reversed = Loop(count, "", none) <body = b (int64 k, bool c, seq(float[2]) s) => (bool c, seq(float[2]) t) {
+        row = SequenceAt(rows, k)
+        first = Constant<value_int = 0>()
+        t = SequenceInsert(s, row, first)
+    }>
+    fewer = SequenceErase(reversed, i)
+    one = SequenceAt(rows, i)
+    pair = SequenceConstruct(one, one)
+    sums = SequenceMap(fewer, pair) <body = m (float[2] a, float[2] b) => (float[2] r) { r = Add(a, b) }>
+    maybe = Optional(sums)
+    has = OptionalHasElement(maybe)
+    certain = OptionalGetElement(maybe)
+    y = ConcatFromSequence<axis = 0, new_axis = 1>(certain)
+}"""
+
+
+def test_sequences(driver):
+    model, x = load(parsed(SEQUENCES), driver), normal(3, 2)
+    for i in (0, -2):
+        outputs = model.run({"x": x, "i": i})
+        assert_close(outputs["y"], np.delete(x[::-1], i, 0) + x[i])
+        assert outputs["has"]
+    with pytest.raises(treadle.IndexError, match="position 3 is out of range for a sequence of 3"):
+        model.run({"x": x, "i": 3})
+    with pytest.raises(treadle.InputError, match="Neg.*must be tensors"):
+        load(parsed(SEQUENCES.replace("SequenceLength", "Neg")), driver)

@@ -1,6 +1,7 @@
 """ONNX files: damaged ones, typed fields and external data."""
 
 import contextlib
+import os
 
 import numpy as np
 import onnx
@@ -127,3 +128,39 @@ def test_external_data_outside_the_folder_is_refused(tmp_path, location):
     path.write_bytes(model.SerializeToString())
     with pytest.raises(treadle.InputError, match="outside the model's folder"):
         treadle.load(path)
+
+
+def test_mapped_data_that_changes_is_never_read(tmp_path):
+    g = Graph()
+    graph = g.model(g.Add(g.input(normal(8, 200), ("n", 200)), WEIGHTS))
+    onnx.save(graph, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    os.truncate(tmp_path / "m.data", 2**31)
+    spoilt = load(tmp_path / "m.onnx", VULKAN)
+    broadcasts = {"x0": normal(1, 200)}  # It needs a new plan, and so the weights again.
+    (tmp_path / "m.data").write_bytes(b"short")
+    assert_close(*spoilt.run(g.feeds).values(), 2 * WEIGHTS)
+    with pytest.raises(treadle.InputError, match=r"m\.data' has changed since the model was loaded"):
+        spoilt.run(broadcasts)
+    (tmp_path / "m.data").write_bytes(WEIGHTS.tobytes())
+    os.truncate(tmp_path / "m.data", 2**31)
+    kept = load(tmp_path / "m.onnx", VULKAN)
+    (tmp_path / "m.data").unlink()
+    assert_close(*kept.run(broadcasts).values(), normal(1, 200) + WEIGHTS)
+
+
+@pytest.mark.conformance
+def test_weights_past_two_gibibytes(tmp_path):
+    """Five tables of 512 MiB, in a sparse file, of which only the last rows are not zero."""
+    g, rows, width = Graph(), 2**19, 256
+    with (tmp_path / "m.data").open("wb") as file:
+        for i in range(5):
+            file.seek((i * rows + rows - 1) * width * 4)
+            file.write(normal(width, seed=i).tobytes())
+            table = onnx.TensorProto(name=f"t{i}", data_type=1, dims=[rows, width], data_location=1)
+            table.external_data.add(key="location", value="m.data")
+            table.external_data.add(key="offset", value=str(i * rows * width * 4))
+            g.initializers.append(table)
+    index = g.input([rows - 1])
+    onnx.save(g.model(g.Sum(*(g.Gather(f"t{i}", index) for i in range(5)))), tmp_path / "m.onnx")
+    want = sum(normal(width, seed=i) for i in range(5))
+    assert_close(*run(tmp_path / "m.onnx", g.feeds, VULKAN), want[None], steps=2)

@@ -6,6 +6,9 @@ from pathlib import Path
 import node_tests
 import numpy as np
 import pytest
+import test_control
+import test_random
+from further_ops import FURTHER_CASES
 from harness import DRIVERS, Graph, check, is_float
 from language_ops import LANGUAGE_CASES
 from op_table import CASES, In
@@ -53,15 +56,20 @@ def test_language_op(case, target):
     check_case(case, target, dynamic=False)
 
 
+@pytest.mark.parametrize("case", FURTHER_CASES, ids=str)
+def test_further_op(case, driver):
+    check_case(case, driver, dynamic=False)
+
+
 def test_every_op_is_tested_and_documented():
     """An op with no row here gets the first and the last of ONNX's own tests of it."""
     tables = "".join(path.read_text() for path in (ROOT / "src/frontends/onnx").glob("table_*.cpp"))
-    supported = set(re.findall(r'^      \{"(?:com\.microsoft\.)?([A-Z]\w+)",', tables, re.MULTILINE))
-    with_rows = {case.op for case in CASES + LANGUAGE_CASES} | set(REDUCTIONS)
+    supported = set(re.findall(r'^      \{"(?:[a-z.]+)?([A-Z]\w+)",', tables, re.MULTILINE))
+    with_rows = {case.op for case in CASES + LANGUAGE_CASES + FURTHER_CASES} | set(REDUCTIONS)
     assert with_rows <= supported
-    for op in sorted(supported - with_rows | {"DynamicQuantizeLinear", "HammingWindow", "Selu"}):
+    elsewhere = {*test_random.OPS, *re.findall(r"\w*(?:Sequence|Optional)\w*", test_control.SEQUENCES)}
+    for op in sorted(supported - with_rows - elsewhere | {"DynamicQuantizeLinear", "HammingWindow", "Selu"}):
         cases = [x for x in node_tests.cases() if node_tests.ops_of(x) == {op} and "uint64" not in x.name]
-        cases = [x for x in cases if x.name != "test_scan_sum"]  # Of opset 8.
         for case, driver in zip((cases[0], cases[-1]), (DRIVERS[0], DRIVERS[-1]), strict=True):
             node_tests.check(case, driver.driver)
     assert supported <= set(re.findall(r"\w+", (ROOT / "docs/ops.md").read_text()))

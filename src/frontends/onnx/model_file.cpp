@@ -18,6 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kOldestOpset = 7;
+/// External data past this is mapped. What is read is safe from a later export to the same path.
+constexpr std::uintmax_t kMostBytesRead = 1 << 30;
 
 bool is_inside(const fs::path& path, const fs::path& folder) {
   const fs::path relative = path.lexically_relative(folder);
@@ -166,7 +168,7 @@ graph::Value ModelFile::constant(graph::Graph& graph, const onnx_TensorProto* te
   return ops::unpack(graph, biased, shape, 4, 8);
 }
 
-Bytes ModelFile::map_beside(const std::string& location) {
+Bytes ModelFile::open_beside(const std::string& location) {
   check(!path_.empty(), "the external data '{}' was not given", location);
   // A model hub's cache links both files into one folder of blobs, so either folder may hold the data.
   std::error_code ignored;
@@ -176,6 +178,11 @@ Bytes ModelFile::map_beside(const std::string& location) {
             (is_inside(real, fs::weakly_canonical(path_.parent_path(), ignored)) ||
              is_inside(real, fs::weakly_canonical(path_, ignored).parent_path())),
         "the external data '{}' is outside the model's folder", location);
+  const std::uintmax_t size = fs::file_size(path, ignored);
+  if (size <= kMostBytesRead - bytes_read_) {
+    bytes_read_ += size;
+    return read_file(path);
+  }
   versions_.try_emplace(real, real);
   return Bytes::map_file(path);
 }
@@ -187,7 +194,7 @@ Bytes ModelFile::external_data(const onnx_TensorProto* tensor, std::size_t size)
   }
   const std::string location(entries["location"]);
   auto file = external_files_.find(location);
-  if (file == external_files_.end()) file = external_files_.emplace(location, map_beside(location)).first;
+  if (file == external_files_.end()) file = external_files_.emplace(location, open_beside(location)).first;
   const std::size_t offset = number_in(entries["offset"]);
   if (entries.contains("length")) size = number_in(entries["length"]);
   const Bytes& bytes = file->second;

@@ -28,7 +28,7 @@ std::optional<int64_t> standard_opset(std::span<const onnx_OperatorSetIdProto* c
 
 constexpr std::size_t kMostAxes = 32;
 
-/// An ONNX file in memory, and its external data, which is mapped. Tensors refer to those bytes.
+/// An ONNX file in memory, and its external data. Tensors refer to those bytes.
 class ModelFile {
  public:
   explicit ModelFile(const std::filesystem::path& path);
@@ -51,7 +51,7 @@ class ModelFile {
 
  private:
   void parse();
-  Bytes map_beside(const std::string& location);
+  Bytes open_beside(const std::string& location);
   Bytes external_data(const onnx_TensorProto* tensor, std::size_t size);
 
   std::filesystem::path path_;
@@ -61,6 +61,7 @@ class ModelFile {
   int64_t opset_ = 0;
   std::map<std::pair<std::string, std::string_view>, const onnx_FunctionProto*> functions_;
   std::map<std::string, Bytes> external_files_;
+  std::uintmax_t bytes_read_ = 0;
   std::map<std::filesystem::path, FileVersion> versions_;
 };
 
