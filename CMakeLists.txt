@@ -63,7 +63,7 @@ if(TREADLE_TESTS)
   add_executable(treadle_tests ${test_sources})
   target_link_libraries(treadle_tests PRIVATE treadle_objects GTest::gtest_main)
   # `./dev fuzz` builds this for itself. Here it is only for the linter.
-  add_library(fuzz_target OBJECT EXCLUDE_FROM_ALL tests/fuzz/importer.cpp)
+  add_library(fuzz_target OBJECT EXCLUDE_FROM_ALL tests/fuzz/importer.cpp tests/fuzz/mutator.cpp)
   target_link_libraries(fuzz_target PRIVATE treadle_objects)
   add_executable(run_model examples/run_model.cpp)
   target_link_libraries(run_model PRIVATE treadle::treadle)

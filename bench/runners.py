@@ -73,7 +73,9 @@ def with_provider(folder: Path, inputs: Inputs) -> Contestant:
     onnxruntime.set_default_logger_severity(4)
     if not any(device.ep_name == "treadle" for device in onnxruntime.get_ep_devices()):
         onnxruntime.register_execution_provider_library("treadle", treadle.onnxruntime.library_path())
-    session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["treadle"], enable_fallback=False)
+    session = onnxruntime.InferenceSession(
+        folder / "model.onnx", providers=["treadle"], enable_fallback=False
+    )
     return Contestant(lambda feeds: session.run(None, feeds)[0])
 
 

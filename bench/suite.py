@@ -108,7 +108,9 @@ def main() -> int:
     ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "workloads", nargs="*", help=f"suite (the default), others, models, or any of {list(workloads.WORKLOADS)}"
+        "workloads",
+        nargs="*",
+        help=f"suite (the default), others, models, or any of {list(workloads.WORKLOADS)}",
     )
     parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=usable)
     parser.add_argument("--seconds", type=float, default=0.5, help="how long to time each contestant")

@@ -46,7 +46,9 @@ class Workload:
         ).long()
 
 
-def transformer(kind: type, config: transformers.PretrainedConfig, *names: str) -> Callable[[str], torch.nn.Module]:
+def transformer(
+    kind: type, config: transformers.PretrainedConfig, *names: str
+) -> Callable[[str], torch.nn.Module]:
     return lambda attention: FirstOutput(
         kind.from_config(copy.deepcopy(config), attn_implementation=attention), names
     )
@@ -85,7 +87,9 @@ PUBLISHED = {
     "minilm": (
         "sentence-transformers/all-MiniLM-L6-v2",
         transformers.AutoModel,
-        transformers.BertConfig(hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536),
+        transformers.BertConfig(
+            hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
+        ),
     ),
     "whisper-tiny": (
         "openai/whisper-tiny",
@@ -95,7 +99,12 @@ PUBLISHED = {
         "decoder_input_ids",
     ),
     "detr": ("facebook/detr-resnet-50", transformers.AutoModelForObjectDetection, transformers.DetrConfig()),
-    "wav2vec2": ("facebook/wav2vec2-base-960h", transformers.AutoModelForCTC, transformers.Wav2Vec2Config(), "input_values"),
+    "wav2vec2": (
+        "facebook/wav2vec2-base-960h",
+        transformers.AutoModelForCTC,
+        transformers.Wav2Vec2Config(),
+        "input_values",
+    ),
 }
 SEEDED = {name: transformer(*rest) for name, (_, *rest) in PUBLISHED.items()}
 MODELS = {

@@ -30,11 +30,13 @@ Tensor to_tensor(const Model& model, const std::string& name, const Array& array
   if (found == kDTypes.end()) throw InputError("input '" + name + "' has a dtype that is not supported");
   // NumPy cannot export bfloat16, so the package passes its bits as uint16.
   const auto declared = std::ranges::find(model.inputs(), name, &TensorInfo::name);
-  const bool holds_bits = *found == DType::U16 && declared != model.inputs().end() && declared->dtype == DType::BF16;
+  const bool holds_bits =
+      *found == DType::U16 && declared != model.inputs().end() && declared->dtype == DType::BF16;
   const DType dtype = holds_bits ? DType::BF16 : *found;
   const std::vector<std::int64_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
   if (array.device_type() == nb::device::cuda::value)
-    return Tensor::from_cuda(dtype, shape, array.device_id(), std::bit_cast<std::uintptr_t>(array.data()), nullptr);
+    return Tensor::from_cuda(dtype, shape, array.device_id(), std::bit_cast<std::uintptr_t>(array.data()),
+                             nullptr);
   if (array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda_host::value)
     throw InputError("input '" + name + "' is on another library's device, which is not CUDA's");
   return {dtype, shape, const_cast<void*>(array.data())};
@@ -42,9 +44,12 @@ Tensor to_tensor(const Model& model, const std::string& name, const Array& array
 
 template <class Framework, class Owner>
 nb::object exported(const Tensor& tensor, DType dtype, void* data, Owner owner, int kind, int ordinal) {
-  const nb::capsule holder(new Owner(std::move(owner)), [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  const nb::capsule holder(new Owner(std::move(owner)),
+                           [](void* held) noexcept { delete static_cast<Owner*>(held); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  return nb::ndarray<Framework>(data, shape.size(), shape.data(), holder, nullptr, to_dlpack(dtype), kind, ordinal).cast();
+  return nb::ndarray<Framework>(data, shape.size(), shape.data(), holder, nullptr, to_dlpack(dtype), kind,
+                                ordinal)
+      .cast();
 }
 
 }  // namespace
@@ -61,8 +66,8 @@ Tensors to_tensors(const Model& model, const Arrays& arrays) {
 nb::object to_array(const Tensor& tensor) {
   if (tensor.device() != nullptr) return nb::cast(tensor);
   const bool as_bits = tensor.dtype() == DType::BF16;
-  const nb::object array = exported<nb::numpy>(tensor, as_bits ? DType::U16 : tensor.dtype(), tensor.bytes().data(),
-                                               tensor, nb::device::cpu::value, 0);
+  const nb::object array = exported<nb::numpy>(tensor, as_bits ? DType::U16 : tensor.dtype(),
+                                               tensor.bytes().data(), tensor, nb::device::cpu::value, 0);
   return as_bits ? array.attr("view")("bfloat16") : array;
 }
 
@@ -77,11 +82,15 @@ void bind_tensor(nb::module_& m) {
       .def("numpy", to_array)
       .def("exported", [](const Tensor& tensor, int ordinal) {
         if (tensor.device() == nullptr)
-          return exported<nb::array_api>(tensor, tensor.dtype(), tensor.bytes().data(), tensor, nb::device::cpu::value, 0);
+          return exported<nb::array_api>(tensor, tensor.dtype(), tensor.bytes().data(), tensor,
+                                         nb::device::cpu::value, 0);
         const std::shared_ptr<void> lent = tensor.lend_to_cuda();
-        return exported<nb::array_api>(tensor, tensor.dtype(), lent.get(), lent, nb::device::cuda::value, ordinal);
+        return exported<nb::array_api>(tensor, tensor.dtype(), lent.get(), lent, nb::device::cuda::value,
+                                       ordinal);
       });
-  m.def("borrow", [](const Array& array) { return nb::ndarray<nb::array_api, nb::ro>(array).cast(nb::rv_policy::reference); });
+  m.def("borrow", [](const Array& array) {
+    return nb::ndarray<nb::array_api, nb::ro>(array).cast(nb::rv_policy::reference);
+  });
 }
 
 }  // namespace treadle::python

@@ -109,10 +109,7 @@ NB_MODULE(_core, m) {
       .def("__repr__", repr({"id", "name", "software", "features"}));
   nb::class_<TensorInfo>(m, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
-      .def_prop_ro("dtype",
-                   [](const TensorInfo& info) {
-                     return numpy_dtype(info.dtype);
-                   })
+      .def_prop_ro("dtype", [](const TensorInfo& info) { return numpy_dtype(info.dtype); })
       .def_prop_ro("shape", shape_of)
       .def("__repr__", repr({"name", "dtype", "shape"}));
   nb::class_<KernelTime>(m, "KernelTime")

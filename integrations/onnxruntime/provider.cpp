@@ -43,14 +43,17 @@ void claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) {
   // What is left is a function, which ONNX Runtime then inlines, or a custom op that the program has brought.
   const auto is_taken = [](const Ort::ConstNode& node) {
     const std::string domain = node.GetDomain();
-    return domain.empty() || domain == "ai.onnx.ml" || domain.starts_with("ai.onnx.preview") || domain == "com.microsoft";
+    return domain.empty() || domain == "ai.onnx.ml" || domain.starts_with("ai.onnx.preview") ||
+           domain == "com.microsoft";
   };
   const OrtNodeFusionOptions fusion{ORT_API_VERSION, true};
   const std::vector<Ort::ConstNode> all = graph.GetNodes();
-  for (const auto run : all | std::views::chunk_by([&](const auto& a, const auto& b) { return is_taken(a) == is_taken(b); })) {
+  for (const auto run :
+       all | std::views::chunk_by([&](const auto& a, const auto& b) { return is_taken(a) == is_taken(b); })) {
     const std::vector<const OrtNode*> nodes(std::from_range, run);
     if (is_taken(run.front()))
-      Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, nodes.data(), nodes.size(), &fusion));
+      Ort::ThrowOnError(
+          Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, nodes.data(), nodes.size(), &fusion));
   }
 }
 
@@ -67,7 +70,8 @@ struct Provider : OrtEp {
                  OrtNodeComputeInfo** kernels, OrtNode**) noexcept {
       return guarded([&] {
         for (std::size_t i = 0; i < count; ++i)
-          kernels[i] = new Kernel(Ort::ConstGraph(graphs[i]), Ort::ConstNode(fused[i]), static_cast<Provider*>(self)->options);
+          kernels[i] = new Kernel(Ort::ConstGraph(graphs[i]), Ort::ConstNode(fused[i]),
+                                  static_cast<Provider*>(self)->options);
       });
     };
     ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** kernels, std::size_t count) noexcept {
@@ -85,13 +89,15 @@ struct Factory : OrtEpFactory {
     GetVersion = [](const OrtEpFactory*) noexcept { return TREADLE_VERSION; };
     // Treadle picks its own device, so it lists itself once: with a GPU if ONNX Runtime has found one.
     GetSupportedDevices = [](OrtEpFactory* self, const OrtHardwareDevice* const* found, std::size_t count,
-                             OrtEpDevice** listed, std::size_t room, std::size_t* used) noexcept -> OrtStatus* {
+                             OrtEpDevice** listed, std::size_t room,
+                             std::size_t* used) noexcept -> OrtStatus* {
       *used = count > 0 && room > 0 ? 1 : 0;
       if (*used == 0) return nullptr;
       const auto* gpu = std::find_if(found, found + count, [](const OrtHardwareDevice* device) {
         return Ort::ConstHardwareDevice(device).Type() == OrtHardwareDeviceType_GPU;
       });
-      return Ort::GetEpApi().CreateEpDevice(self, gpu == found + count ? *found : *gpu, nullptr, nullptr, listed);
+      return Ort::GetEpApi().CreateEpDevice(self, gpu == found + count ? *found : *gpu, nullptr, nullptr,
+                                            listed);
     };
     CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, std::size_t,
                   const OrtSessionOptions* settings, const OrtLogger*, OrtEp** provider) noexcept {
@@ -111,10 +117,12 @@ struct Factory : OrtEpFactory {
 }  // namespace treadle::ort
 
 // NOLINTBEGIN(readability-identifier-naming): ONNX Runtime looks these up by name.
-extern "C" TREADLE_API OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase* base, const OrtLogger* /*logger*/,
-                                                    OrtEpFactory** factories, std::size_t room, std::size_t* count) {
+extern "C" TREADLE_API OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase* base,
+                                                    const OrtLogger* /*logger*/, OrtEpFactory** factories,
+                                                    std::size_t room, std::size_t* count) {
   const OrtApi* api = base->GetApi(ORT_API_VERSION);
-  if (api == nullptr || room == 0) return base->GetApi(1)->CreateStatus(ORT_FAIL, "Treadle needs ONNX Runtime 1.24 or later");
+  if (api == nullptr || room == 0)
+    return base->GetApi(1)->CreateStatus(ORT_FAIL, "Treadle needs ONNX Runtime 1.24 or later");
   Ort::InitApi(api);
   *count = 1;
   return treadle::ort::guarded([&] { *factories = new treadle::ort::Factory; });

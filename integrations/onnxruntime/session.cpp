@@ -8,7 +8,8 @@ namespace {
 bool fits(const std::vector<TensorInfo>& declared, const std::vector<Input>& given) {
   std::map<std::string_view, std::int64_t> sizes;
   const auto same = [&](const Dimension& wanted, const Dimension& is) {
-    return is.size == (wanted.size >= 0 ? wanted.size : sizes.try_emplace(wanted.name, is.size).first->second);
+    return is.size ==
+           (wanted.size >= 0 ? wanted.size : sizes.try_emplace(wanted.name, is.size).first->second);
   };
   return std::ranges::equal(declared, given, [&](const TensorInfo& wanted, const Input& is) {
     return std::ranges::equal(wanted.shape, is.shape, same);
@@ -61,7 +62,8 @@ void Session::run(Ort::KernelContext context) {
   std::vector<Input> given(inputs_.size());
   std::vector<std::vector<std::int64_t>> shapes;
   for (std::size_t i = 0; i < given.size(); ++i) {
-    for (const std::int64_t size : shapes.emplace_back(context.GetInput(i).GetTensorTypeAndShapeInfo().GetShape()))
+    for (const std::int64_t size :
+         shapes.emplace_back(context.GetInput(i).GetTensorTypeAndShapeInfo().GetShape()))
       given[i].shape.push_back({size, ""});
   }
   const Model model = model_for(given);
@@ -75,7 +77,8 @@ void Session::run(Ort::KernelContext context) {
     const Tensor& result = outputs.at(outputs_[i]);
     Ort::UnownedValue target = context.GetOutput(i, result.shape());
     if (target.GetTensorSizeInBytes() != result.bytes().size())
-      throw InputError("output '" + outputs_[i] + "' is " + std::string(name_of(result.dtype())) + ", which the model does not declare");
+      throw InputError("output '" + outputs_[i] + "' is " + std::string(name_of(result.dtype())) +
+                       ", which the model does not declare");
     std::ranges::copy(result.bytes(), static_cast<std::byte*>(target.GetTensorMutableRawData()));
   }
 }

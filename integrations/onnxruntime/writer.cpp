@@ -29,7 +29,8 @@ class Writer {
   void add_input(const Input& input) {
     onnx_ValueInfoProto* info = onnx_GraphProto_add_input(graph_, arena());
     onnx_ValueInfoProto_set_name(info, copy(input.name));
-    auto* tensor = onnx_TypeProto_mutable_tensor_type(onnx_ValueInfoProto_mutable_type(info, arena()), arena());
+    auto* tensor =
+        onnx_TypeProto_mutable_tensor_type(onnx_ValueInfoProto_mutable_type(info, arena()), arena());
     onnx_TypeProto_Tensor_set_elem_type(tensor, input.type);
     onnx_TensorShapeProto* shape = onnx_TypeProto_Tensor_mutable_shape(tensor, arena());
     for (const auto& [size, name] : input.shape) {
@@ -51,7 +52,9 @@ class Writer {
   }
 
   /// An input or output that is left out has no name.
-  upb_StringView name_of(Ort::ConstValueInfo value) const { return copy(value == nullptr ? "" : value.GetName()); }
+  upb_StringView name_of(Ort::ConstValueInfo value) const {
+    return copy(value == nullptr ? "" : value.GetName());
+  }
 
   void fill(onnx_GraphProto* into, Ort::ConstGraph graph) {
     for (const Ort::ConstValueInfo& value : graph.GetInitializers()) {
@@ -72,8 +75,10 @@ class Writer {
     onnx_NodeProto_set_name(into, copy(node.GetName()));
     onnx_NodeProto_set_domain(into, copy(node.GetDomain()));
     onnx_NodeProto_set_op_type(into, copy(node.GetOperatorType()));
-    for (const Ort::ConstValueInfo& value : node.GetInputs()) onnx_NodeProto_add_input(into, name_of(value), arena());
-    for (const Ort::ConstValueInfo& value : node.GetOutputs()) onnx_NodeProto_add_output(into, name_of(value), arena());
+    for (const Ort::ConstValueInfo& value : node.GetInputs())
+      onnx_NodeProto_add_input(into, name_of(value), arena());
+    for (const Ort::ConstValueInfo& value : node.GetOutputs())
+      onnx_NodeProto_add_output(into, name_of(value), arena());
     const auto add_attribute = [&](const std::string& name) {
       onnx_AttributeProto* attribute = onnx_NodeProto_add_attribute(into, arena());
       onnx_AttributeProto_set_name(attribute, copy(name));
@@ -110,13 +115,15 @@ class Writer {
       case ORT_OP_ATTR_FLOAT: onnx_AttributeProto_set_f(into, one<float>(attribute)); break;
       case ORT_OP_ATTR_STRING: onnx_AttributeProto_set_s(into, copy(one<std::string>(attribute))); break;
       case ORT_OP_ATTR_INTS:
-        for (const std::int64_t x : all<std::int64_t>(attribute)) onnx_AttributeProto_add_ints(into, x, arena());
+        for (const std::int64_t x : all<std::int64_t>(attribute))
+          onnx_AttributeProto_add_ints(into, x, arena());
         break;
       case ORT_OP_ATTR_FLOATS:
         for (const float x : all<float>(attribute)) onnx_AttributeProto_add_floats(into, x, arena());
         break;
       case ORT_OP_ATTR_STRINGS:
-        for (const std::string& x : all<std::string>(attribute)) onnx_AttributeProto_add_strings(into, copy(x), arena());
+        for (const std::string& x : all<std::string>(attribute))
+          onnx_AttributeProto_add_strings(into, copy(x), arena());
         break;
       case ORT_OP_ATTR_TENSOR: {
         Ort::Value value;
@@ -134,7 +141,8 @@ class Writer {
     for (const std::int64_t extent : info.GetShape()) onnx_TensorProto_add_dims(into, extent, arena());
     if (info.GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING) return;
     const Tensor bytes(DType::U8, {static_cast<std::int64_t>(value.GetTensorSizeInBytes())});
-    std::copy_n(static_cast<const std::byte*>(value.GetTensorRawData()), bytes.bytes().size(), bytes.bytes().data());
+    std::copy_n(static_cast<const std::byte*>(value.GetTensorRawData()), bytes.bytes().size(),
+                bytes.bytes().data());
     const std::string location = std::to_string(external_data.size());
     external_data.emplace(location, bytes);
     onnx_TensorProto_set_data_location(into, onnx_TensorProto_EXTERNAL);

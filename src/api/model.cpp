@@ -32,7 +32,8 @@ struct Model::State {
     const auto graph = make();
     options.separate_outputs = true;
     plan::Plan plan = timed("planning", [&] { return compile(*graph, capabilities, options); });
-    return timed("uploading", [&] { return std::make_shared<runtime::Executable>(std::move(plan), resources); });
+    return timed("uploading",
+                 [&] { return std::make_shared<runtime::Executable>(std::move(plan), resources); });
   }
 
   Stages::Plan build_tuned(const Stages::GraphMaker& make, std::vector<Tensor> given) {
@@ -115,7 +116,8 @@ Inspection Model::inspect() const {
   check<UnsupportedError>(!state_->stages.latest().empty(),
                           "the model's plan depends on data, so run it first");
   Inspection all{inputs(), outputs(), {}, {}, {}};
-  for (const Stages::Plan& stage : state_->stages.latest()) add_plan(all, stage->plan(), state_->capabilities);
+  for (const Stages::Plan& stage : state_->stages.latest())
+    add_plan(all, stage->plan(), state_->capabilities);
   return all;
 }
 

@@ -6,7 +6,8 @@
 
 namespace treadle {
 
-Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const Tensors& given, const DeviceInfo& device) {
+Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const Tensors& given,
+                       const DeviceInfo& device) {
   const auto names = [&] {
     return join(declared, ", ", [](const auto& input) { return format("'{}'", input.name); });
   };

@@ -13,7 +13,8 @@ struct Arguments {
 };
 
 /// Throws an InputError that names the first name, dtype, shape or device that does not fit.
-Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const Tensors& given, const DeviceInfo& device);
+Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const Tensors& given,
+                       const DeviceInfo& device);
 
 TensorInfo describe_tensor(const std::string& name, DType dtype, const Shape& shape);
 

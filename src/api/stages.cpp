@@ -62,20 +62,27 @@ class Stages::Run final : public onnx::Oracle {
     return conclude(stage_for(*graph, graph->outputs, {.asks = false}));
   }
 
-  graph::Value answer(graph::Value x, bool as_sizes, const graph::Values& live) override {
+  graph::Value answer(const onnx::Question& question) override {
+    const graph::Value x = question.x;
     graph::Graph& graph = *x->graph;
     const std::size_t number = asked_++;
     check<UnsupportedError>(number < kMostQuestions, "more than {} shapes and branches depend on data",
                             kMostQuestions);
     const auto expressions = graph::symbols_of(x);
-    const graph::Values keeps = expressions ? graph::Values() : cutter_.worth_keeping(x, live);
+    const graph::Values keeps = expressions ? graph::Values() : cutter_.worth_keeping(x, question.live);
     if (number == answers_.size()) {
       std::vector<graph::Port> outputs;
       if (!expressions) outputs.push_back({"answer", x});
       for (const graph::Value keep : keeps) outputs.push_back({keep->source, keep});
-      ask(stage_for(graph, outputs,
-                    {.expressions = expressions.value_or(Shape()),
-                     .gives_sizes = as_sizes && (x->dtype == DType::I32 || x->dtype == DType::I64)}));
+      Stage stage{.expressions = expressions.value_or(Shape()),
+                  .gives_sizes = question.as_sizes && (x->dtype == DType::I32 || x->dtype == DType::I64)};
+      if (question.before) {
+        const auto output = std::ranges::find(outputs, question.after, &graph::Port::value);
+        const auto slot = cutter_.slot_of(question.before);
+        ensure(output != outputs.end() && slot.has_value(), "what a stage feeds back is kept");
+        stage.feedback.emplace(output - outputs.begin(), *slot);
+      }
+      ask(stage_for(graph, outputs, std::move(stage)));
     }
     cutter_.keep(keeps);
     const auto& [integers, floats] = answers_[number];
@@ -114,7 +121,8 @@ class Stages::Run final : public onnx::Oracle {
   }
 
   void check_sizes(const Stage& stage) const {
-    if (!fixes_all_ && !(stage.plan ? stage.plan->accepts(sizes_) : runtime::all_hold(stage.requirements, sizes_)))
+    if (!fixes_all_ &&
+        !(stage.plan ? stage.plan->accepts(sizes_) : runtime::all_hold(stage.requirements, sizes_)))
       throw Interruption(true);
   }
 
@@ -128,7 +136,7 @@ class Stages::Run final : public onnx::Oracle {
     stage.last_run = model_.runs_;
     check_sizes(stage);
     if (!stage.plan) return {};
-    path_.push_back(stage.plan);
+    if (path_.empty() || path_.back() != stage.plan) path_.push_back(stage.plan);
     return stage.plan->run(inputs_of(stage), sizes_, kept, profile_);
   }
 
@@ -143,7 +151,11 @@ class Stages::Run final : public onnx::Oracle {
     if (!has_data_) throw Interruption(false);
     std::vector<bool> kept{false};
     kept.resize(stage.plan ? stage.plan->plan().outputs.size() : 0, true);
-    const std::vector<Tensor> results = execute(stage, kept);
+    std::vector<Tensor> results = execute(stage, kept);
+    while (stage.feedback && results[0].bytes()[0] != std::byte{0}) {
+      slots_[stage.feedback->second] = results[stage.feedback->first];
+      results = execute(stage, kept);
+    }
     Answer& answer = answers_.emplace_back();
     std::vector<int64_t> values = evaluate(stage.expressions, sizes_);
     if (!results.empty()) {
@@ -161,7 +173,8 @@ class Stages::Run final : public onnx::Oracle {
       if (is_size) sizes_[name] = value;
       answer.integers.push_back(is_size ? Sym::size(name) : value);
     }
-    const std::string history = format("{}, {}, {}", key_, join(answer.integers), digest(answer.floats.span()));
+    const std::string history =
+        format("{}, {}, {}", key_, join(answer.integers), digest(answer.floats.span()));
     key_ = digest(std::as_bytes(std::span(history)));
   }
 

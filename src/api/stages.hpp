@@ -37,6 +37,8 @@ class Stages {
     bool asks = true;
     /// Whether the answer may become sizes, so that its value does not pick the next stage.
     bool gives_sizes = false;
+    /// It runs until its answer is false, each time with this output in this slot.
+    std::optional<std::pair<std::size_t, std::size_t>> feedback{};
     std::uint64_t last_run = 0;
   };
 

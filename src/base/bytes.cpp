@@ -71,7 +71,7 @@ Bytes read_file(const std::filesystem::path& path) {
 }
 
 FileVersion::FileVersion(const std::filesystem::path& path) {
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0) return;
   inode = status.st_ino;
   state = {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};

@@ -39,7 +39,9 @@ Bytes read_file(const std::filesystem::path& path);
 /// Tells a file that has been written to, which a mapping would see, from one that has been replaced.
 struct FileVersion {
   explicit FileVersion(const std::filesystem::path& path);
-  bool overwrites(const FileVersion& earlier) const { return inode == earlier.inode && state != earlier.state; }
+  bool overwrites(const FileVersion& earlier) const {
+    return inode == earlier.inode && state != earlier.state;
+  }
 
   std::uint64_t inode = 0;
   std::array<std::int64_t, 3> state{};

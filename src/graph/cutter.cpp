@@ -9,13 +9,14 @@ namespace treadle::graph {
 
 Values Cutter::worth_keeping(Value x, const Values& live) const {
   const auto is_kept = [&](Value node) { return kept_.contains(node); };
-  std::set<Value> from_data;
+  std::set<Value> costly;
   std::set<Value> computed;
   for (const Value node : reachable({x}, is_kept)) {
     if (is_kept(node) || node->kind == Kind::Input) {
-      from_data.insert(node);
-    } else if (std::ranges::any_of(node->inputs, [&](Value input) { return from_data.contains(input); })) {
-      from_data.insert(node);
+      costly.insert(node);
+    } else if (node->is_anchor() || node->kind == Kind::Stored ||
+               std::ranges::any_of(node->inputs, [&](Value input) { return costly.contains(input); })) {
+      costly.insert(node);
       if (node->kind != Kind::View) computed.insert(node);
     }
   }
@@ -26,6 +27,11 @@ Values Cutter::worth_keeping(Value x, const Values& live) const {
 
 void Cutter::keep(const Values& values) {
   for (const Value x : values) kept_.emplace(x, first_slot_ + kept_.size());
+}
+
+std::optional<std::size_t> Cutter::slot_of(Value kept) const {
+  const auto found = kept_.find(kept);
+  return found == kept_.end() ? std::nullopt : std::optional(found->second);
 }
 
 Cutter::Part Cutter::cut(const Graph& whole, const std::vector<Port>& outputs) const {

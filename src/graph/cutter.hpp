@@ -19,6 +19,7 @@ class Cutter {
   Values worth_keeping(Value x, const Values& live) const;
   /// Gives each the next slot.
   void keep(const Values& values);
+  std::optional<std::size_t> slot_of(Value kept) const;
   /// A graph of its own that computes `outputs` from the slots so far.
   Part cut(const Graph& whole, const std::vector<Port>& outputs) const;
 

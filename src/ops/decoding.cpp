@@ -13,7 +13,8 @@ Value matmul_in_tiles(Value x, Value weights, Value experts) {
   const Sym& rows = x->shape[0];
   const Sym& count = weights->shape[0];
   const Value hits =
-      cast(equal(unsqueeze(cast(experts, DType::I32), {1}), places(*x->graph, {1, count}, 1, DType::I32)), DType::I32);
+      cast(equal(unsqueeze(cast(experts, DType::I32), {1}), places(*x->graph, {1, count}, 1, DType::I32)),
+           DType::I32);
   const Value tiles_of = (ops::reduce(Reduction::Sum, hits, {0}) + (kTile - 1)) / kTile;
   const Value ends = ops::scan(Reduction::Sum, tiles_of, 1);
   const Value ranks = ops::scan(Reduction::Sum, hits, 0) - 1;
@@ -22,7 +23,8 @@ Value matmul_in_tiles(Value x, Value weights, Value experts) {
 
   // Tiles past the last that is needed repeat it, so they read no further expert.
   const Sym tiles = min(rows / kTile + count, rows);
-  const Value tile = minimum(places(*x->graph, {tiles, 1}, 0, DType::I32), graph::slice(ends, 1, count - 1, 1) - 1);
+  const Value tile =
+      minimum(places(*x->graph, {tiles, 1}, 0, DType::I32), graph::slice(ends, 1, count - 1, 1) - 1);
   const Value owners = squeeze(ops::reduce(Reduction::Sum, cast(~less(tile, ends), DType::I32), {1}), {1});
   const Value sources =
       scatter_elements(graph::full(*x->graph, {tiles * kTile}, Scalar::of_int(DType::I32, 0)), slots,
@@ -58,7 +60,10 @@ Value write_cache(Value cache, Value x, Value positions) {
         shape_text(cache->shape), x->dtype, shape_text(x->shape));
   for (const int axis : {0, 1, 3})
     same_size(*x->graph, cache->shape[axis], x->shape[axis], "the sizes of a cache and its new lines");
-  return graph::scatter(cache, x, {expand(unsqueeze(positions, {1, 3}), x->shape)}, {2}, axes_of(x->shape));
+  const Value at = expand(unsqueeze(positions, {1, 3}), x->shape);
+  for (const int axis : {0, 2})
+    same_size(*x->graph, at->shape[axis], x->shape[axis], "the sizes of new lines and their positions");
+  return graph::scatter(cache, x, {graph::broadcast(at, x->shape)}, {2}, axes_of(x->shape));
 }
 
 Value attend_to_cache(Value queries, Value keys, Value values, const Context& context, int64_t window,

@@ -6,7 +6,8 @@ namespace treadle::ops {
 /// Gaussian elimination with partial pivoting, unrolled.
 Value determinant(Value x) {
   constexpr int64_t kMostRows = 1024;
-  check(is_float(x->dtype) && x->rank() >= 2, "expected matrices of floats, not {}{}", x->dtype, shape_text(x->shape));
+  check(is_float(x->dtype) && x->rank() >= 2, "expected matrices of floats, not {}{}", x->dtype,
+        shape_text(x->shape));
   const int row = x->rank() - 2;
   const int64_t size = fixed(same_size(*x->graph, x->shape[row], x->shape.back(), "the sides of a matrix"));
   check<UnsupportedError>(size <= kMostRows, "a matrix may have at most {} rows, not {}", kMostRows, size);
@@ -23,7 +24,8 @@ Value determinant(Value x) {
     const Value pivot = head(line, row + 1);
     result = graph::stored(result * where(equal(chosen, 0), pivot, -pivot));
     const Value others = tail(where(equal(places(rest, row), chosen), head(rest, row), rest), row);
-    rest = graph::stored(tail(others - where(equal(pivot, 0), 0, head(others, row + 1) / pivot) * line, row + 1));
+    rest = graph::stored(
+        tail(others - where(equal(pivot, 0), 0, head(others, row + 1) / pivot) * line, row + 1));
   }
   return narrow(size == 0 ? expand(result, batch) : ops::reshape(result, batch), x->dtype);
 }

@@ -14,7 +14,9 @@ constexpr int64_t kLongest = 1 << 24;
 
 /// sin(2 pi n / d), exactly zero at each half turn.
 double sine(int64_t n, int64_t d) {
-  return 2 * n % d == 0 ? 0 : std::sin(2 * std::numbers::pi * static_cast<double>(n % d) / static_cast<double>(d));
+  return 2 * n % d == 0
+             ? 0
+             : std::sin(2 * std::numbers::pi * static_cast<double>(n % d) / static_cast<double>(d));
 }
 
 /// At [j, k], the `length`-th root of unity to the power of j k.
@@ -58,9 +60,11 @@ Complex fourier(const Complex& x, bool inverse) {
   Shape grid = shape;
   grid.back() = first;
   grid.emplace_back(rest);
-  const Complex columns = fourier(moved(x, [&](Value v) { return swap_last_axes(ops::reshape(v, grid)); }), inverse);
+  const Complex columns =
+      fourier(moved(x, [&](Value v) { return swap_last_axes(ops::reshape(v, grid)); }), inverse);
   const Complex turned = times(columns, roots(x.real, rest, first, length, inverse), operator*);
-  const Complex rows = fourier(moved(turned, [](Value v) { return graph::stored(swap_last_axes(v)); }), inverse);
+  const Complex rows =
+      fourier(moved(turned, [](Value v) { return graph::stored(swap_last_axes(v)); }), inverse);
   return moved(rows, [&](Value v) { return ops::reshape(swap_last_axes(v), shape); });
 }
 

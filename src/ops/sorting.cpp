@@ -50,6 +50,8 @@ Value ordered_keys(Value x) {
 Value arg_sort(Value x, int64_t axis, bool descending) {
   const int along = normalize_axis(axis, x->rank());
   const int64_t length = fixed(x->shape[along]);
+  check<UnsupportedError>(length <= std::numeric_limits<std::int32_t>::max(), "cannot sort {} elements",
+                          length);
   if (length <= 1 || x->count() == 0) return graph::full(*x->graph, x->shape, Scalar::of_int(DType::I64, 0));
   const Value last = move_axis(descending ? ~ordered_keys(x) : ordered_keys(x), along, x->rank() - 1);
   const Sym rows = last->count() / length;

@@ -153,7 +153,8 @@ Executable::Replay Executable::bind(const Sizes& sizes, const std::vector<Place>
 /// `ports` are the places of the inputs, and then perhaps of the outputs.
 Executable::Replay Executable::prepared_at(const Sizes& sizes, const std::vector<Place>& ports) {
   const auto buffer_of = [&](std::size_t i) {
-    return i < plan_.inputs.size() ? plan_.inputs[i].buffer : plan_.outputs.at(i - plan_.inputs.size()).buffer;
+    return i < plan_.inputs.size() ? plan_.inputs[i].buffer
+                                   : plan_.outputs.at(i - plan_.inputs.size()).buffer;
   };
   for (std::size_t i = 0; i < ports.size(); ++i) {
     buffers_[buffer_of(i)] = ports[i];

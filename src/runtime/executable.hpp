@@ -32,8 +32,8 @@ class Executable {
 
   /// For a plan with separate outputs. `inputs` are in its order, and have the shapes that `sizes` give them.
   /// The outputs that are `kept` stay on the device. The launches' times are added to a `profile`, if any.
-  std::vector<Tensor> run(const std::vector<Tensor>& inputs, const Sizes& sizes, const std::vector<bool>& kept,
-                          Profile* profile);
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, const Sizes& sizes,
+                          const std::vector<bool>& kept, Profile* profile);
 
   // For a caller that owns the inputs' memory, and starts the work itself.
   Replay bind(const Sizes& sizes, const std::vector<Place>& inputs);

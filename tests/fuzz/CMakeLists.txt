@@ -9,7 +9,7 @@ include("${root}/cmake/dependencies.cmake")
 
 file(GLOB sources CONFIGURE_DEPENDS "${root}/src/base/*.cpp" "${root}/src/graph/*.cpp" "${root}/src/ops/*.cpp"
      "${root}/src/frontends/onnx/*.cpp")
-add_executable(import_fuzzer importer.cpp ${sources})
+add_executable(import_fuzzer importer.cpp mutator.cpp ${sources})
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_include_directories(import_fuzzer PRIVATE "${root}/include" "${root}/src")
 target_compile_options(import_fuzzer PRIVATE -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers})

@@ -15,9 +15,12 @@ from test_ops import build_case
 
 
 def without_rows():
-    """Their sizes are constants, since the fuzzer runs nothing."""
     g = Graph(opset=29)
-    image, heads, bytes_in = g.input(normal(1, 2, 4, 4)), g.input(normal(1, 3, 4)), g.input(np.uint8([1, 2, 3]))
+    image, heads, bytes_in = (
+        g.input(normal(1, 2, 4, 4)),
+        g.input(normal(1, 3, 4)),
+        g.input(np.uint8([1, 2, 3])),
+    )
     calls = [
         ("Resize", [image, "", f32([1, 1, 2, 1.5])], {"mode": "cubic", "antialias": 1}),
         ("Resize", [image, f32([0, 0, 1, 1]), "", i64([3, 5])], {"axes": [2, 3]}),
@@ -31,7 +34,11 @@ def without_rows():
         ("CenterCropPad", [heads, i64([1, 5, 2])], {}),
         ("LRN", [image], {"size": 3}),
         ("LSTM", [heads, normal(1, 4, 4), normal(1, 4, 1), normal(1, 8), i32([1, 1, 1])], {"clip": 1.0}),
-        ("LinearAttention", [heads] * 3 + ["", heads, normal(1, 3, 1)], {"q_num_heads": 2, "kv_num_heads": 2}),
+        (
+            "LinearAttention",
+            [heads] * 3 + ["", heads, normal(1, 3, 1)],
+            {"q_num_heads": 2, "kv_num_heads": 2},
+        ),
         ("Einsum", [heads, heads], {"equation": "...ij,...kj->...ik"}),
         ("Pack", [bytes_in], {"radix": 3, "group_size": 5}),
         ("Unpack", [bytes_in, i64(8)], {"bits": 3}),
@@ -42,6 +49,10 @@ def without_rows():
         ("MelWeightMatrix", [i64(4), i64(16), i64(800), f32(0), f32(400)], {}),
         ("Multinomial", [g.input(normal(2, 3))], {"sample_size": 2}),
         ("DequantizeLinear", [bytes_in, f32([1, 2])], {"axis": 0, "block_size": 2}),
+        ("NonMaxSuppression", [heads, g.input(normal(1, 2, 3)), i64([2]), f32([0.5]), f32([0])], {}),
+        ("NonZero", [heads], {}),
+        ("Compress", [heads, g.input([True, False])], {"axis": 1}),
+        ("Reshape", [heads, g.input([3, 4])], {}),
         ("HannWindow", [i64(8)], {}),
         (
             "TfIdfVectorizer",
@@ -63,7 +74,7 @@ def models():
             g, outputs = build_case(case, dynamic)
             yield g.model(*([outputs] if isinstance(outputs, str) else outputs))
     yield from without_rows()
-    yield parsed(SEQUENCES.replace(", int64 i) => (float[n, 2] y, bool has)", ") => (y, has) <int64 i = {1}>"))
+    yield parsed(SEQUENCES)
     yield parsed("""g (float[3, 2] x, float[2] s) => (y, z) <bool c = {1}> {
         last, z = Scan(s, x) <num_scan_inputs = 1, body = b (v, row) => (w, r) { w = Add(v, row)
                                                                                 r = local.Twice(w) }>

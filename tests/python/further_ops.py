@@ -1,4 +1,4 @@
-"""The rows of the op harness for what ONNX Runtime's optimisers write, and for ops whose node tests are few."""
+"""Rows of the op harness for what ONNX Runtime's optimisers write, and for ops with few node tests."""
 
 import numpy as np
 from harness import Graph, f32, i32, i64, integers, normal, onnxruntime_cpu, reference
@@ -53,10 +53,18 @@ def fused():
     image = floats(1, 3, 6, 6), normal(4, 3, 3, 3), normal(4)
     yield contributed("FusedConv", *image, activation="Clip", activation_params=[-1.0, 2.0])
     yield contributed(
-        "FusedGemm", floats(3, 4), normal(5, 4), normal(5), transB=1, activation="LeakyRelu", activation_alpha=0.3
+        "FusedGemm",
+        floats(3, 4),
+        normal(5, 4),
+        normal(5),
+        transB=1,
+        activation="LeakyRelu",
+        activation_alpha=0.3,
     )
 
-    yield written_out("BiasAdd", lambda *given: [sum(given)], floats(2, 3, 8), normal(8), floats(2, 3, 8, seed=1))
+    yield written_out(
+        "BiasAdd", lambda *given: [sum(given)], floats(2, 3, 8), normal(8), floats(2, 3, 8, seed=1)
+    )
     yield written_out(
         "BiasSplitGelu",
         lambda x, b: [(x + b)[..., :4] * standard("Gelu", (x + b)[..., 4:])],

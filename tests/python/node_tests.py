@@ -1,15 +1,19 @@
 """ONNX's own tests of single nodes. As a program, it runs them on each driver and rewrites docs/ops.md."""
 
 import collections
+import contextlib
 import functools
+import os
 import re
 import sys
 import tempfile
 import warnings
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import treadle
 from harness import DRIVERS, is_float
 from onnx import TensorProto, numpy_helper
@@ -52,11 +56,12 @@ def _array(value):
 def check(case, driver):
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(case.model, Path(folder) / "model.onnx")
-        model = treadle.load(Path(folder) / "model.onnx", driver)
+        compare(case, treadle.load(Path(folder) / "model.onnx", driver).run)
+
+
+def compare(case, run):
     for inputs, outputs in case.data_sets:
-        results = model.run(
-            {info.name: _array(x) for info, x in zip(case.model.graph.input, inputs, strict=True)}
-        )
+        results = run({info.name: _array(x) for info, x in zip(case.model.graph.input, inputs, strict=True)})
         for info, want in zip(case.model.graph.output, map(_array, outputs), strict=True):
             got = results[info.name]
             assert (got.dtype, got.shape) == (want.dtype, want.shape)
@@ -66,6 +71,44 @@ def check(case, driver):
             # As in ONNX's runner, bfloat16 may be two places off.
             relative = max(case.rtol, 2**-6) if want.dtype.name == "bfloat16" else case.rtol
             np.testing.assert_allclose(got.astype(np.float64), want.astype(np.float64), relative, case.atol)
+
+
+@functools.cache
+def peer_devices():
+    import onnxruntime_ep_webgpu as provider
+
+    os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
+    onnxruntime.set_default_logger_severity(4)
+    onnxruntime.register_execution_provider_library("webgpu", provider.get_library_path())
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == provider.get_ep_name()]
+
+
+def peer_passes(case):
+    """ONNX Runtime's WebGPU provider, with nothing on the CPU."""
+    options = onnxruntime.SessionOptions()
+    options.add_provider_for_devices(peer_devices()[:1], {"enableInt64": "1"})
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    names = [info.name for info in case.model.graph.output]
+    try:
+        session = onnxruntime.InferenceSession(case.model.SerializeToString(), options, enable_fallback=False)
+        compare(case, lambda feeds: dict(zip(names, session.run(None, feeds), strict=True)))
+    except Exception:
+        return False
+    return True
+
+
+def peer_count():
+    """In another process, which a test may crash."""
+    passed, remaining = 0, iter(cases())
+    while True:
+        with contextlib.suppress(BrokenProcessPool), ProcessPoolExecutor(1) as pool:
+            for case in remaining:
+                passed += pool.submit(peer_passes, case).result()
+            return passed
+
+
+def row(name, passed):
+    return f"| {name} | {passed} of {len(cases())} ({passed / len(cases()):.1%}) |"
 
 
 def main():
@@ -82,7 +125,8 @@ def main():
                 print(f"{driver} {case.name}: {' '.join(str(error).split())[:300]}", flush=True)
                 explained = DISPUTED.fullmatch(case.name) or RANDOM.fullmatch(case.name)
                 failed += not (isinstance(error, AssertionError) and explained)
-        rows.append(f"| {driver} | {passed} of {len(cases())} ({passed / len(cases()):.1%}) |")
+        rows.append(row(driver, passed))
+    rows.append(row(f"ONNX Runtime {onnxruntime.__version__} WebGPU, with no CPU fallback", peer_count()))
     print(*rows, *(f"{count} refused: {reason}" for reason, count in refused.most_common()), sep="\n")
     if failed:
         return 1

@@ -148,7 +148,8 @@ def test_one_error_lists_every_unsupported_op():
     x = g.input(normal(4))
     g.nodes.append(helper.make_node("Fancy", [x], ["fancy"], domain="com.example"))
     with pytest.raises(
-        treadle.UnsupportedError, match=re.escape("ImageDecoder (2 times), StringNormalizer, com.example.Fancy")
+        treadle.UnsupportedError,
+        match=re.escape("ImageDecoder (2 times), StringNormalizer, com.example.Fancy"),
     ):
         load(g.model(g.ImageDecoder(g.ImageDecoder(g.Relu(g.StringNormalizer(x))))), VULKAN)
 

@@ -113,17 +113,21 @@ def test_one_plan_serves_every_count_and_repeats_no_work(driver):
 def test_a_shape_that_is_partly_data(driver):
     g = Graph()
     x = g.input(normal(1, 3))
-    model = load(g.model(g.Add(g.Expand(x, g.Concat(g.input([4]), [1], axis=0)), g.input(normal(4, 1)))), driver)
+    model = load(
+        g.model(g.Add(g.Expand(x, g.Concat(g.input([4]), [1], axis=0)), g.input(normal(4, 1)))), driver
+    )
     for count in (4, 1):  # The second broadcasts.
         assert_close(*model.run({**g.feeds, "x1": [count]}).values(), normal(1, 3) + normal(4, 1))
-    with pytest.raises(treadle.InputError, match="Add.*do not broadcast"):
+    with pytest.raises(treadle.InputError, match=r"Add.*do not broadcast"):
         model.run({**g.feeds, "x1": [3]})
 
 
 def test_only_the_sizes_that_an_op_needs_are_fixed():
     g = Graph()
     x = g.input(normal(1, 2, 4, 5), ("n", 2, "h", "w"))
-    doubled = g.Resize(x, "", f32([1, 1, 2, 1]), coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    doubled = g.Resize(
+        x, "", f32([1, 1, 2, 1]), coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+    )
     graph = g.model(g.Resize(doubled, "", f32([1, 1, 1, 1.5]), mode="linear"))
     model = load(graph, DRIVERS[0])
     for shape, plans in (((1, 2, 4, 6), 1), ((3, 2, 7, 6), 1), ((3, 2, 7, 8), 2)):
@@ -152,16 +156,29 @@ def test_suppression_of_crowded_boxes(driver):
     scores = g.input(normal(2, 3, 200))
     graph = g.model(g.NonMaxSuppression(g.input(boxes), scores, [25], f32([0.4]), g.input(f32([0]))))
     model = load(graph, driver)
-    for least in (0, -1, 2.7, 9):
+    for least in (0, -1, 1, 2):
         feeds = {**g.feeds, "x2": f32([least])}
         np.testing.assert_array_equal(*model.run(feeds).values(), *onnxruntime_cpu(graph, feeds))
+    assert model.statistics().plans == 5  # However many rounds each took.
+    assert model.run({**g.feeds, "x2": f32([9])}).popitem()[1].shape == (0, 3)
+
+
+@pytest.mark.parametrize("count", [1, 2, 30])
+@pytest.mark.parametrize("constant", [False, True])
+def test_suppression_along_a_chain(count, constant):
+    g = Graph()
+    given = np.asarray if constant else g.input
+    boxes = f32([[[0, i, 1, i + 1.9] for i in range(count)]])
+    chosen = g.NonMaxSuppression(given(boxes), given(-boxes[None, ..., 1]), [99], f32([0.2]))
+    check(g, chosen, DRIVERS[0], lambda model, feeds: [[[0, 0, i] for i in range(0, count, 2)]])
 
 
 SEQUENCES = """g (float[3, 2] x, int64 i) => (float[n, 2] y, bool has) {
     rows = SplitToSequence<keepdims = 0>(x)
     none = SequenceEmpty()
     count = SequenceLength(rows)
-    reversed = Loop(count, "", none) <body = b (int64 k, bool c, seq(float[2]) s) => (bool c, seq(float[2]) t) {
+    reversed = Loop(count, "", none) <
+      body = b (int64 k, bool c, seq(float[2]) s) => (bool c, seq(float[2]) t) {
         row = SequenceAt(rows, k)
         first = Constant<value_int = 0>()
         t = SequenceInsert(s, row, first)
@@ -185,5 +202,5 @@ def test_sequences(driver):
         assert outputs["has"]
     with pytest.raises(treadle.IndexError, match="position 3 is out of range for a sequence of 3"):
         model.run({"x": x, "i": 3})
-    with pytest.raises(treadle.InputError, match="Neg.*must be tensors"):
+    with pytest.raises(treadle.InputError, match=r"Neg.*must be tensors"):
         load(parsed(SEQUENCES.replace("SequenceLength", "Neg")), driver)

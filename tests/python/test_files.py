@@ -164,3 +164,37 @@ def test_weights_past_two_gibibytes(tmp_path):
     onnx.save(g.model(g.Sum(*(g.Gather(f"t{i}", index) for i in range(5)))), tmp_path / "m.onnx")
     want = sum(normal(width, seed=i) for i in range(5))
     assert_close(*run(tmp_path / "m.onnx", g.feeds, VULKAN), want[None], steps=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "(float[2] x) => (y) { y = Add(x, z) z = Neg(y) }",
+            "Add 'y': 'z' is used before anything defines it",
+        ),
+        ("(float[4000000000] x) => (y) { y = Neg(x) }", "input 'x': an axis of 4000000000 elements"),
+        ("() => (y) <int64[1] s = {9000000000}> { y = ConstantOfShape(s) }", "ConstantOfShape 'y': an axis"),
+        (
+            "() => (y) <float[9] w = {1, 2}> { y = Neg(w) }",
+            "Neg 'y': initializer 'w'.* needs 36 bytes, but has 8",
+        ),
+        (
+            "(float[1, 1, 4] x) => (y) { y = MaxPool<kernel_shape = [-9223372036854775807]>(x) }",
+            "MaxPool 'y': the attribute 'kernel_shape' is out of range",
+        ),
+        (
+            "(float[1, 1, 4] x) => (y) { y = MaxPool<kernel_shape = [2], strides = [0]>(x) }",
+            "MaxPool 'y': strides must be positive",
+        ),
+        (
+            "(float[1, 2, 12] x, float[1, 1, 4, 4] past, int32[3] ends, int32 all) => (y) { y = "
+            "com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>"
+            '(x, "", "", past, past, ends, all) }',
+            "GroupQueryAttention 'y': the sizes of new lines and their positions do not match",
+        ),
+    ],
+)
+def test_absurd_graphs_name_the_node(text, message):
+    with pytest.raises((treadle.InputError, treadle.UnsupportedError), match=message):
+        load(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> g {text}'), VULKAN)

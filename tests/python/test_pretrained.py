@@ -109,12 +109,15 @@ def test_minilm_from_the_transformer_optimiser(half, driver, tmp_path):
 
 @pytest.mark.conformance
 def test_quantised_minilm(driver, tmp_path):
-    """A last bit can tip an activation into the next code, and later layers magnify that. So the whole model is
-    held to its embeddings, and its parts to rounding, given ONNX Runtime's codes."""
+    """A last bit can tip an activation into the next code, and later layers magnify that. So the whole model
+    is held to its embeddings, and its parts to rounding, given ONNX Runtime's codes."""
     path = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
     inputs = sentences()
     want = sentence_search.pool(*onnxruntime_cpu(path, inputs), inputs["attention_mask"])
-    for results in (load(path, driver).run(inputs).values(), provider_session(path, driver).run(None, inputs)):
+    for results in (
+        load(path, driver).run(inputs).values(),
+        provider_session(path, driver).run(None, inputs),
+    ):
         assert (sentence_search.pool(*results, inputs["attention_mask"]) * want).sum(1).min() > 0.995
 
     model = onnx.load(path)
@@ -143,7 +146,9 @@ def test_piper_voice(driver):
         "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     )
     quiet = np.array([0, 1, 0], np.float32)
-    all_inputs = [{"input": integers(1, 100, 1, n), "input_lengths": np.array([n]), "scales": quiet} for n in (12, 17)]
+    all_inputs = [
+        {"input": integers(1, 100, 1, n), "input_lengths": np.array([n]), "scales": quiet} for n in (12, 17)
+    ]
     assert_as_onnxruntime(path, all_inputs, driver)
 
 

@@ -10,10 +10,18 @@
 namespace treadle::onnx {
 namespace {
 
+constexpr int64_t kLargest = int64_t{1} << 31;
+
+int64_t in_range(int64_t value, std::string_view name) {
+  check(value >= -kLargest && value <= kLargest, "the attribute '{}' is out of range: {}", name, value);
+  return value;
+}
+
 Shape integers_in(Value x) {
   check(!is_float(x->dtype), "expected integers, not {}", x->dtype);
   auto values = graph::symbols_of(x);
-  if (!values) fail<UnsupportedError>("a tensor of shape {} is too large to decide a shape", shape_text(x->shape));
+  if (!values)
+    fail<UnsupportedError>("a tensor of shape {} is too large to decide a shape", shape_text(x->shape));
   return std::move(*values);
 }
 
@@ -36,21 +44,40 @@ Values Call::inputs_from(std::size_t i) const {
 }
 
 Value Call::ranked(std::size_t i, int rank) const {
-  check((*this)[i]->rank() == rank, "input {} must have {} axes, not shape {}", i, rank, shape_text(inputs[i]->shape));
+  check((*this)[i]->rank() == rank, "input {} must have {} axes, not shape {}", i, rank,
+        shape_text(inputs[i]->shape));
   return inputs[i];
 }
 
-Shape Call::sizes_of(Value x, const Values& live) const { return integers_in(scope_.known(x, true, live)); }
+Shape Call::sizes_of(Value x, const Values& live) const { return integers_in(scope_.known({x, true, live})); }
 
 Integers Call::exactly(Value x, const Values& live) const {
-  return constants_of(integers_in(scope_.known(x, false, live)));
+  return constants_of(integers_in(scope_.known({x, false, live})));
 }
 
-Integers Call::constants(std::size_t i) const { return exactly((*this)[i], {}); }
+Integers Call::constants(std::size_t i) const {
+  Integers values = exactly((*this)[i], {});
+  for (int64_t& value : values) value = std::clamp(value, -kLargest, kLargest);
+  return values;
+}
+
+Value Call::fixed_point(Value start, const std::function<Value(Value)>& step, Values live) const {
+  const auto any = [](Value x) {
+    return ops::reduce(ops::Reduction::Max, x, ops::axes_between(0, x->rank()));
+  };
+  const Value before = live.emplace_back(graph::stored(step(start)));
+  scope_.known({any(before), false, live});
+  const Value after = live.emplace_back(graph::stored(step(before)));
+  if (after != before) scope_.known({any(ops::apply(Fn::Xor, {before, after})), false, live, before, after});
+  return after;
+}
 
 Value Call::random_key() const {
   // Dropout's is an integer, and the others' a float.
-  return scope_.random_key(has("seed") ? std::optional(real("seed", 0) + static_cast<double>(integer("seed"))) : std::nullopt);
+  return scope_.random_key(
+      has("seed")
+          ? std::optional(real("seed", 0) + static_cast<double>(onnx_AttributeProto_i(attribute("seed"))))
+          : std::nullopt);
 }
 
 Values Call::as(const std::string& op, Values given) const {
@@ -70,8 +97,8 @@ bool Call::holds(Value condition, const Values& live) const {
 }
 
 std::vector<double> Call::numbers(std::size_t i) const {
-  if (!is_float((*this)[i]->dtype)) return {std::from_range, constants(i)};
-  const Value x = graph::materialize(scope_.known(inputs[i], false));
+  if (!is_float((*this)[i]->dtype)) return {std::from_range, exactly(inputs[i], {})};
+  const Value x = graph::materialize(scope_.known({inputs[i]}));
   std::vector<double> values;
   for (std::size_t at = 0; at < x->data.size(); at += size_of(x->dtype))
     values.push_back(Scalar::load(x->dtype, x->data.data() + at).as_float());
@@ -123,7 +150,15 @@ const onnx_AttributeProto* Call::required(std::string_view name) const {
   return attribute(name);
 }
 
-int64_t Call::integer(std::string_view name) const { return onnx_AttributeProto_i(required(name)); }
+int64_t Call::integer(std::string_view name) const {
+  return in_range(onnx_AttributeProto_i(required(name)), name);
+}
+
+Integers Call::wide_integers(std::string_view name) const {
+  if (!has(name)) return {};
+  if (onnx_AttributeProto_has_i(attribute(name))) return {onnx_AttributeProto_i(attribute(name))};
+  return {std::from_range, repeated(onnx_AttributeProto_ints, attribute(name))};
+}
 
 double Call::real(std::string_view name, double otherwise) const {
   return has(name) ? onnx_AttributeProto_f(attribute(name)) : otherwise;
@@ -131,8 +166,9 @@ double Call::real(std::string_view name, double otherwise) const {
 
 Integers Call::integers(std::string_view name, const Integers& otherwise) const {
   if (!has(name)) return otherwise;
-  const auto values = repeated(onnx_AttributeProto_ints, attribute(name));
-  return {values.begin(), values.end()};
+  const Integers values = wide_integers(name);
+  for (const int64_t value : values) in_range(value, name);
+  return values;
 }
 
 std::span<const float> Call::reals(std::string_view name) const {

@@ -37,8 +37,12 @@ class Call {
   Shape sizes(std::size_t i) const { return sizes_of((*this)[i]); }
   Shape sizes_of(Value x, const Values& live = {}) const;
   bool holds(Value condition, const Values& live = {}) const;
+  /// Applies `step` to flags until they no longer change. The later stages do not depend on how often that
+  /// is.
+  Value fixed_point(Value start, const std::function<Value(Value)>& step, Values live) const;
   int64_t one_constant(std::size_t i) const;
   std::vector<double> numbers(std::size_t i) const;
+  /// A number past 2^31, which is past any size, counts as that.
   Integers constants(std::size_t i) const;
   double number(std::size_t i) const;
 
@@ -54,7 +58,10 @@ class Call {
   }
 
   bool has(std::string_view name) const { return attribute(name) != nullptr; }
+  /// This and `integers` refuse a number past 2^31, so that arithmetic on two cannot overflow.
   int64_t integer(std::string_view name) const;
+  /// One integer or a list, of any size. Empty if there is none.
+  Integers wide_integers(std::string_view name) const;
   int64_t integer(std::string_view name, int64_t otherwise) const {
     return has(name) ? integer(name) : otherwise;
   }
@@ -121,7 +128,8 @@ bool takes_containers(std::string_view op);
 Value where_true(const Call& in, Value flags, Values live = {});
 /// As `ops::arg_sort`, but an axis of dynamic length needs only a few plans.
 Value sorted_order(const Call& in, Value x, int axis, bool descending);
-/// An activation that another op names. `parameter` gives its next one, or else the default that it is passed.
+/// An activation that another op names. `parameter` gives its next one, or else the default that it is
+/// passed.
 Value named_activation(std::string_view name, Value x, const std::function<double(double)>& parameter);
 /// Throws if any of these inputs is given.
 void refuse(const Call& in, std::initializer_list<std::pair<std::size_t, std::string_view>> inputs);

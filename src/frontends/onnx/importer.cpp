@@ -14,7 +14,6 @@ DeclaredInput declared_input(const onnx_ValueInfoProto* info) {
   const onnx_TypeProto_Tensor* tensor = type != nullptr ? onnx_TypeProto_tensor_type(type) : nullptr;
   check<UnsupportedError>(tensor != nullptr && onnx_TypeProto_Tensor_has_shape(tensor),
                           "it is not a tensor of known rank");
-  check<UnsupportedError>(repeated(onnx_TensorShapeProto_dim, onnx_TypeProto_Tensor_shape(tensor)).size() <= kMostAxes, "it has more than {} axes", kMostAxes);
   DeclaredInput input{name, dtype_of(onnx_TypeProto_Tensor_elem_type(tensor)), {}};
   for (const auto* dim : repeated(onnx_TensorShapeProto_dim, onnx_TypeProto_Tensor_shape(tensor))) {
     const std::string_view parameter = text(onnx_TensorShapeProto_Dimension_dim_param(dim));
@@ -29,6 +28,7 @@ DeclaredInput declared_input(const onnx_ValueInfoProto* info) {
           Sym::size(named ? std::string(parameter) : format("{}[{}]", name, input.shape.size())));
     }
   }
+  check_limits(input.shape);
   return input;
 }
 

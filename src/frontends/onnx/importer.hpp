@@ -15,12 +15,23 @@ struct DeclaredInput {
   Shape shape;
 };
 
+struct Question {
+  graph::Value x;
+  /// A positive integer may be answered with a new named size.
+  bool as_sizes = false;
+  /// What is built later reads only these.
+  graph::Values live{};
+  /// With these, `x` is asked again until it is false, each time with `after` in place of `before`. Both must
+  /// be live, and an earlier question must have needed `before`.
+  graph::Value before{};
+  graph::Value after{};
+};
+
 /// Knows what depends on a run's data and sizes.
 class Oracle {
  public:
-  /// A small tensor as a constant. With `as_sizes`, a positive integer may be a new named size instead.
-  /// What is built later reads only the `live` values.
-  virtual graph::Value answer(graph::Value x, bool as_sizes, const graph::Values& live) = 0;
+  /// A small tensor, as a constant or as sizes.
+  virtual graph::Value answer(const Question& question) = 0;
   virtual bool has_answered() const = 0;
   /// Throws, so that the import can start again with `size` fixed.
   virtual void fix(const Sym& size) = 0;

@@ -64,6 +64,14 @@ std::optional<int64_t> standard_opset(std::span<const onnx_OperatorSetIdProto* c
   return std::nullopt;
 }
 
+void check_limits(const Shape& shape) {
+  check<UnsupportedError>(shape.size() <= kMostAxes, "a tensor may have at most {} axes", kMostAxes);
+  for (const Sym& extent : shape) {
+    check<UnsupportedError>(extent.constant() <= std::numeric_limits<std::int32_t>::max(),
+                            "an axis of {} elements is past the limit of 2^31 - 1", extent);
+  }
+}
+
 DType dtype_of(int64_t element_type) {
   switch (element_type) {
     case onnx_TensorProto_BOOL: return DType::Bool;
@@ -102,8 +110,8 @@ std::string ModelFile::name() const { return path_.empty() ? "the model" : forma
 
 void ModelFile::check_unchanged() const {
   for (const auto& [path, version] : versions_) {
-    check(!FileVersion(path).overwrites(version), "'{}' has changed since the model was loaded; load it again",
-          path.string());
+    check(!FileVersion(path).overwrites(version),
+          "'{}' has changed since the model was loaded; load it again", path.string());
   }
 }
 
@@ -114,7 +122,8 @@ void ModelFile::parse() {
                      !repeated(onnx_ModelProto_opset_import, model_).empty();
   check(whole, "{} is not an ONNX model, or is truncated", name());
   opset_ = standard_opset(repeated(onnx_ModelProto_opset_import, model_)).value_or(0);
-  static const onnx_ModelProto* const standard = onnx_ModelProto_parse(onnx_functions, onnx_functions_size, upb_Arena_New());
+  static const onnx_ModelProto* const standard =
+      onnx_ModelProto_parse(onnx_functions, onnx_functions_size, upb_Arena_New());
   for (const auto* one : repeated(onnx_ModelProto_functions, standard)) {
     if (std::cmp_less_equal(number_in(text(onnx_FunctionProto_overload(one))), opset_))
       functions_[{std::string(text(onnx_FunctionProto_name(one))), ""}] = one;
@@ -141,6 +150,7 @@ graph::Value ModelFile::constant(graph::Graph& graph, const onnx_TensorProto* te
   check(dims.size() <= kMostAxes && std::ranges::all_of(dims, [](int64_t extent) { return extent >= 0; }),
         "shape {} is not valid", shape_text(dims));
   const Shape shape(dims.begin(), dims.end());
+  check_limits(shape);
   const auto size =
       static_cast<std::size_t>(ceil_div(product(shape) * size_of(dtype), has_nibbles ? 2 : 1).constant());
 

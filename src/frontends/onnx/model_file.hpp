@@ -27,6 +27,8 @@ std::string qualified(upb_StringView domain, upb_StringView name);
 std::optional<int64_t> standard_opset(std::span<const onnx_OperatorSetIdProto* const> imports);
 
 constexpr std::size_t kMostAxes = 32;
+/// Throws if it has too many axes, or one that is too long.
+void check_limits(const Shape& shape);
 
 /// An ONNX file in memory, and its external data. Tensors refer to those bytes.
 class ModelFile {

@@ -15,8 +15,10 @@ constexpr int64_t kMostNodes = 1'000'000;
 const Table& table() {
   static const Table all = [] {
     Table merged;
-    for (const auto part : {elementwise_table, tensor_table, network_table, language_table, control_table,
-                            image_table, quantized_table, recurrent_table, selection_table, attention_table, filtering_table, fused_table, packing_table, random_table, sampling_table, sequence_table, signal_table})
+    for (const auto part :
+         {elementwise_table, tensor_table, network_table, language_table, control_table, image_table,
+          quantized_table, recurrent_table, selection_table, attention_table, filtering_table, fused_table,
+          packing_table, random_table, sampling_table, sequence_table, signal_table})
       merged.merge(part());
     return merged;
   }();
@@ -34,7 +36,8 @@ std::string label(const onnx_NodeProto* node) {
 /// Whether it only moves or combines integers, so that it gives sizes if its inputs do.
 bool passes_sizes_on(Value x) {
   const auto is_small = [](Value v) {
-    return !is_float(v->dtype) && is_static(v->shape) && std::cmp_less_equal(v->count().constant(), 2 * kMostAxes);
+    return !is_float(v->dtype) && is_static(v->shape) &&
+           std::cmp_less_equal(v->count().constant(), 2 * kMostAxes);
   };
   return std::ranges::all_of(x->inputs, is_small) &&
          (x->kind == graph::Kind::Map || x->kind == graph::Kind::Concat ||
@@ -97,8 +100,8 @@ Scope Scope::inner() const {
 }
 
 void Scope::count_node() const {
-  check<UnsupportedError>(++shared_->nodes_added <= kMostNodes, "its loops and functions make more than {} nodes",
-                          kMostNodes);
+  check<UnsupportedError>(++shared_->nodes_added <= kMostNodes,
+                          "its loops and functions make more than {} nodes", kMostNodes);
 }
 
 Values Scope::run(const onnx_GraphProto* body, const Values& inputs) {
@@ -159,8 +162,11 @@ Values Scope::live() const {
   return values;
 }
 
-Value Scope::known(Value x, bool as_sizes, const Values& also_live, int depth) const {
+Value Scope::known(Question question, int depth) const {
   constexpr int kMostSteps = 8;
+  Value& x = question.x;
+  const bool as_sizes = question.as_sizes;
+  check(is_tensor(x), "expected a tensor");
   auto& answers = shared_->answers;
   for (const bool sizes : {true, as_sizes}) {
     if (const auto found = answers.find({x, sizes}); found != answers.end()) x = found->second;
@@ -173,13 +179,12 @@ Value Scope::known(Value x, bool as_sizes, const Values& also_live, int depth) c
   // Only the parts of a shape that come from data become new sizes.
   if (as_sizes && depth < kMostSteps && passes_sizes_on(x)) {
     Values inputs;
-    for (const Value input : x->inputs) inputs.push_back(known(input, true, also_live, depth + 1));
+    for (const Value input : x->inputs) inputs.push_back(known({input, true, question.live}, depth + 1));
     if (const Value joined = graph::rebuild(x, inputs); graph::symbols_of(joined))
       return answers[{x, true}] = joined;
   }
-  Values needed = live();
-  needed.append_range(also_live);
-  return answers[{x, as_sizes}] = shared_->oracle->answer(x, as_sizes, needed);
+  question.live.append_range(live());
+  return answers[{x, as_sizes}] = shared_->oracle->answer(question);
 }
 
 Value Scope::random_key(std::optional<double> seed) const {
@@ -190,8 +195,8 @@ Value Scope::random_key(std::optional<double> seed) const {
     return graph::full(graph, {}, Scalar::of_int(DType::I64, static_cast<int64_t>(bits)));
   };
   // Odd multipliers keep keys far apart, since the draws of one key count on from it.
-  return (seed ? number(std::bit_cast<std::uint64_t>(*seed)) : part(0)) + part(1) * number(0x9e3779b97f4a7c15) +
-         number(++shared_->keys * 0xd1b54a32d192ed03);
+  return (seed ? number(std::bit_cast<std::uint64_t>(*seed)) : part(0)) +
+         part(1) * number(0x9e3779b97f4a7c15) + number(++shared_->keys * 0xd1b54a32d192ed03);
 }
 
 Value Scope::find(std::string_view name) {
@@ -240,7 +245,7 @@ void Scope::add(const onnx_NodeProto* node) {
   const auto names = repeated(onnx_NodeProto_output, node);
   for (std::size_t i = 0; i < names.size(); ++i) {
     const Value x = values_[text(names[i])] = i < outputs.size() ? outputs[i] : Value();
-    check<UnsupportedError>(!x || x->shape.size() <= kMostAxes, "its result has more than {} axes", kMostAxes);
+    if (x) check_limits(x->shape);
   }
 }
 

@@ -18,8 +18,8 @@ class Scope {
   /// The outputs of `op`, from its row or its body.
   Values build(const std::string& op, std::string_view overload, const Call& in) const;
 
-  /// `x` as a constant, or with `as_sizes` perhaps as sizes. The op at hand goes on to use `also_live`.
-  Value known(Value x, bool as_sizes, const Values& also_live = {}, int depth = 0) const;
+  /// Asks the oracle if it must, and adds what the scopes have yet to use to the live values.
+  Value known(Question question, int depth = 0) const;
   /// An I64 that differs with each call and each run. With a `seed`, each load repeats the same ones.
   Value random_key(std::optional<double> seed) const;
 

@@ -69,7 +69,8 @@ Value flex_attention(const Call& in) {
   const auto modified = [&](std::string_view name, Value x) {
     if (!in.has(name)) return x;
     const Values results = in.run(name, {x});
-    check(results.size() == 1 && results[0] && results[0]->rank() == 4, "{} must give one tensor with 4 axes", name);
+    check(results.size() == 1 && results[0] && results[0]->rank() == 4, "{} must give one tensor with 4 axes",
+          name);
     return results[0];
   };
   const Value logits = narrow(attention_logits(queries, in[1], {attention_scale(in, queries)}), precision);
@@ -81,7 +82,9 @@ Value flex_attention(const Call& in) {
 Value padding_bias(const Call& in, Value padding, Value keys) {
   const Sym& batch = keys->shape[0];
   const Value at = graph::iota(in.graph, padding->dtype, keys->shape[2]);
-  const auto bound = [&](int i) { return unsqueeze(ops::slice(padding, 0, batch * i, batch * (i + 1), 1), {1}); };
+  const auto bound = [&](int i) {
+    return unsqueeze(ops::slice(padding, 0, batch * i, batch * (i + 1), 1), {1});
+  };
   const bool has_starts = padding->rank() == 1 && padding->shape[0] == batch * 2;
   check<UnsupportedError>(padding->rank() > 0 && padding->rank() < 4, "a mask of shape {} is not supported",
                           shape_text(padding->shape));
@@ -97,7 +100,8 @@ Value padding_bias(const Call& in, Value padding, Value keys) {
 /// Adds the past keys and values, if any, to those in `qkv`.
 Value padded_attention(const Call& in, Values& qkv, const Values& past, Value padding, Value bias) {
   for (std::size_t i = 0; i < past.size(); ++i) qkv[1 + i] = ops::concat({past[i], qkv[1 + i]}, 2);
-  if (padding) bias = bias ? widen(bias) + padding_bias(in, padding, qkv[1]) : padding_bias(in, padding, qkv[1]);
+  if (padding)
+    bias = bias ? widen(bias) + padding_bias(in, padding, qkv[1]) : padding_bias(in, padding, qkv[1]);
   return join_heads(attention(qkv[0], qkv[1], qkv[2],
                               {.scale = attention_scale(in, qkv[0]),
                                .mask = bias,
@@ -122,8 +126,8 @@ Outputs multi_head_attention(const Call& in) {
             ? split_heads(x + ops::slice(in[3], 0, start, biases, 1), heads->shape[1])
             : heads;
   }
-  const Value result =
-      padded_attention(in, qkv, in.optional(6) ? Values{in[6], in[7]} : Values(), in.optional(4), in.optional(5));
+  const Value result = padded_attention(in, qkv, in.optional(6) ? Values{in[6], in[7]} : Values(),
+                                        in.optional(4), in.optional(5));
   return Values{result, qkv[1], qkv[2]};
 }
 
@@ -137,7 +141,8 @@ Outputs projected_attention(const Call& in, Value all, Value padding, Value past
   Values qkv = split(all, 2, {widths.begin(), widths.end()});
   for (Value& x : qkv) x = split_heads(x, in.integer("num_heads"));
   const Value result = padded_attention(
-      in, qkv, past ? Values{take(past, in.scalar(0), 0), take(past, in.scalar(1), 0)} : Values(), padding, bias);
+      in, qkv, past ? Values{take(past, in.scalar(0), 0), take(past, in.scalar(1), 0)} : Values(), padding,
+      bias);
   if (in.output_count() < 2) return result;
   return Values{result, ops::concat({unsqueeze(qkv[1], {0}), unsqueeze(qkv[2], {0})}, 0)};
 }

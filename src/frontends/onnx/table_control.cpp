@@ -39,7 +39,8 @@ struct Iterations {
 
   Values live() const {
     Values all = state;
-    for (const Values& given : slices) all.append_range(std::span(given).last(std::min<std::size_t>(given.size(), 1)));
+    for (const Values& given : slices)
+      all.append_range(std::span(given).last(std::min<std::size_t>(given.size(), 1)));
     return all;
   }
 
@@ -80,7 +81,9 @@ Values scan_over(const Call& in, const Values& given) {
     Values inputs = loop.state;
     for (std::size_t i = 0; i < scanned.size(); ++i) {
       same_size(in.graph, scanned[i]->shape[axis_of(i)], length, "the lengths of scanned inputs");
-      const int64_t at = nth(in.opset() < 9 ? "directions" : "scan_input_directions", i) == 0 ? loop.count : length - 1 - loop.count;
+      const int64_t at = nth(in.opset() < 9 ? "directions" : "scan_input_directions", i) == 0
+                             ? loop.count
+                             : length - 1 - loop.count;
       inputs.push_back(squeeze(graph::slice(scanned[i], axis_of(i), at, 1), {axis_of(i)}));
     }
     loop.add(in.run("body", inputs));
@@ -113,6 +116,7 @@ Outputs scan_op(const Call& in) {
     }
     const Values results = scan_over(in, own);
     for (std::size_t i = 0; i < rows.size(); ++i) {
+      check(is_tensor(results[i]), "its outputs must be tensors");
       Shape after(results[i]->rank());
       if (i >= carried) after[0] = shape[1] - results[i]->shape[0];
       rows[i].push_back(pad(results[i], Shape(after.size()), after, Padding::Constant, {}));

@@ -49,7 +49,9 @@ Outputs unique(const Call& in) {
   const Value x = in.has("axis") ? in[0] : ops::reshape(in[0], {in[0]->count()});
   const int axis = normalize_axis(in.integer("axis", 0), x->rank());
   const int64_t length = fixed(x->shape[axis]);
-  const auto filled = [&](int64_t value) { return graph::full(in.graph, {length}, Scalar::of_int(DType::I32, value)); };
+  const auto filled = [&](int64_t value) {
+    return graph::full(in.graph, {length}, Scalar::of_int(DType::I32, value));
+  };
   const auto numbers = [&](const Sym& count) { return graph::iota(in.graph, DType::I32, count); };
   const Value ranks = x->count() == 0
                           ? filled(0)
@@ -107,21 +109,24 @@ Value suppress_boxes(const Call& in) {
   const auto own = [](Value x) { return unsqueeze(x, {3}); };
   const auto other = [](Value x) { return unsqueeze(x, {2}); };
   const auto common = [&](int i) {
-    return relu(minimum(own(bounds[i + 1]), other(bounds[i + 1])) - maximum(own(bounds[i]), other(bounds[i])));
+    return relu(minimum(own(bounds[i + 1]), other(bounds[i + 1])) -
+                maximum(own(bounds[i]), other(bounds[i])));
   };
-  const auto area = [&](const auto& of) { return (of(bounds[1]) - of(bounds[0])) * (of(bounds[3]) - of(bounds[2])); };
+  const auto area = [&](const auto& of) {
+    return (of(bounds[1]) - of(bounds[0])) * (of(bounds[3]) - of(bounds[2]));
+  };
   const Value both = common(0) * common(2);
-  const Value overlaps = less(setting(3) ? setting(3) : like(both, 0), quotient(both, area(own) + area(other) - both)) &
-                         less(places(both, 3), places(both, 2));
+  const Value overlaps =
+      less(setting(3) ? setting(3) : like(both, 0), quotient(both, area(own) + area(other) - both)) &
+      less(places(both, 3), places(both, 2));
   Values live = bounds;
-  live.insert(live.end(), {order, candidates, candidates});
-  for (bool changed = true; changed;) {
-    const Value before = live.back();
-    live.back() = candidates & ~squeeze(ops::reduce(Reduction::Max, overlaps & other(before), {3}), {3});
-    changed = in.holds(ops::reduce(Reduction::Max, ~equal(before, live.back()), {0, 1, 2}), live);
-  }
-  const Value counted = cast(ops::scan(Reduction::Sum, cast(live.back(), DType::I32), 2), DType::I64);
-  const Value at = swap_last_axes(coordinates_of(in, live.back() & ~less(setting(2), counted), {order}));
+  live.insert(live.end(), {order, candidates});
+  const auto round = [&](Value staying) {
+    return candidates & ~squeeze(ops::reduce(Reduction::Max, overlaps & other(staying), {3}), {3});
+  };
+  const Value stay = in.fixed_point(candidates, round, live);
+  const Value counted = cast(ops::scan(Reduction::Sum, cast(stay, DType::I32), 2), DType::I64);
+  const Value at = swap_last_axes(coordinates_of(in, stay & ~less(setting(2), counted), {order}));
   if (at->count() == 0) return none;
   return ops::concat({graph::slice(at, 1, 0, 2), unsqueeze(gather_nd(order, at, 0), {1})}, 1);
 }
@@ -162,10 +167,7 @@ Value sorted_order(const Call& in, Value x, int axis, bool descending) {
 
 Table filtering_table() {
   return {
-      {"Compress", compress},
-      {"NonMaxSuppression", suppress_boxes},
-      {"NonZero", non_zero},
-      {"TopK", top_k},
+      {"Compress", compress}, {"NonMaxSuppression", suppress_boxes}, {"NonZero", non_zero}, {"TopK", top_k},
       {"Unique", unique},
   };
 }

@@ -60,8 +60,11 @@ Value group_norm(const Call& in, Value x) {
   check(groups > 0, "there cannot be {} groups", groups);
   shape[channel] = shape[channel] / groups;
   shape.insert(shape.begin() + channel, groups);
-  const Value normal = ops::reshape(normalize(ops::reshape(widen(x), shape), is_last ? Integers{1, 2, 4} : Integers{2, 3, 4},
-                                              in.real("epsilon", 1e-5), true, {}, {}).result, x->shape);
+  const Value normal =
+      ops::reshape(normalize(ops::reshape(widen(x), shape), is_last ? Integers{1, 2, 4} : Integers{2, 3, 4},
+                             in.real("epsilon", 1e-5), true, {}, {})
+                       .result,
+                   x->shape);
   const auto parameter = [&](std::size_t i) { return is_last ? widen(in[i]) : per_channel(widen(in[i]), x); };
   const Value y = normal * parameter(1) + parameter(2);
   return narrow(in.flag("activation") ? y * sigmoid(y) : y, x->dtype);
@@ -90,7 +93,9 @@ Table fused_table() {
       {"com.microsoft.FusedGemm", activated_gemm},
       {"com.microsoft.FusedMatMul", scaled_matmul},
       {"com.microsoft.GemmFastGelu",
-       [](const Call& in) { return in.as("com.microsoft.FastGelu", {matmul(in[0], in[1]), in.optional(2)}); }},
+       [](const Call& in) {
+         return in.as("com.microsoft.FastGelu", {matmul(in[0], in[1]), in.optional(2)});
+       }},
       {"com.microsoft.GroupNorm", [](const Call& in) { return group_norm(in, in[0]); }},
       {"com.microsoft.NhwcConv", channels_last_conv},
       {"com.microsoft.SkipGroupNorm", skip_group_norm},

@@ -21,14 +21,18 @@ struct Stretch {
   double end = 1;
 };
 
-double source_of(const Call& in, const Stretch& axis, double place) {
+std::size_t mapping_of(const Call& in) {
+  if (in.opset() < 11) return 4;
+  return in.choice("coordinate_transformation_mode",
+                   {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+                    "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+}
+
+double source_of(std::size_t mapping, const Stretch& axis, double place) {
   const auto from = static_cast<double>(axis.from);
   const double to = from * axis.scale;
   const double centred = (place + 0.5) / axis.scale - 0.5;
-  if (in.opset() < 11) return place / axis.scale;
-  switch (in.choice("coordinate_transformation_mode",
-                    {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                     "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})) {
+  switch (mapping) {
     case 0: return centred;
     case 1: return from / 2 * (1 - static_cast<double>(axis.to) / to) + centred;
     case 2: return axis.to > 1 ? centred : 0;
@@ -62,13 +66,14 @@ Value resize_axis(const Call& in, Value x, int along, const Stretch& axis) {
           ? (axis.scale < 1 ? 3 : 2)
           : in.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   const auto last = static_cast<double>(axis.from - 1);
+  const std::size_t mapping = mapping_of(in);
   const bool excludes = in.flag("exclude_outside");
   const double slope = in.real("cubic_coeff_a", -0.75);
   std::vector<double> indices;
   std::vector<double> weights;
   std::vector<double> outside;
   for (int64_t place = 0; place < axis.to; ++place) {
-    const double source = source_of(in, axis, static_cast<double>(place));
+    const double source = source_of(mapping, axis, static_cast<double>(place));
     check(std::isfinite(source), "the region of interest is not finite");
     outside.push_back(source < 0 || source > last ? 1 : 0);
     const double nearest = std::array{std::ceil(source - 0.5), std::floor(source + 0.5), std::floor(source),
@@ -80,10 +85,9 @@ Value resize_axis(const Call& in, Value x, int along, const Stretch& axis) {
       const double distance = std::abs(at - source) * squeeze_by;
       const bool excluded = excludes && (at < 0 || at > last);
       indices.push_back(std::clamp(at, 0.0, last));
-      total +=
-          weights.emplace_back(excluded            ? 0
-                               : filter == kLinear ? std::max(1 - distance, 0.0)
-                                                   : cubic_weight(distance, slope));
+      total += weights.emplace_back(excluded            ? 0
+                                    : filter == kLinear ? std::max(1 - distance, 0.0)
+                                                        : cubic_weight(distance, slope));
     }
     for (double& weight : std::span(weights).last(taps)) weight /= total;
   }
@@ -91,7 +95,8 @@ Value resize_axis(const Call& in, Value x, int along, const Stretch& axis) {
   const auto placed = [&](Value table) { return unsqueeze(table, axes_between(2, x->rank() - along + 1)); };
   Value values = take(x, table_of(in.graph, DType::I32, {axis.to, taps}, indices), along);
   if (filter != kNearest) {
-    const Value table = table_of(in.graph, x->dtype == DType::F64 ? DType::F64 : DType::F32, {axis.to, taps}, weights);
+    const Value table =
+        table_of(in.graph, x->dtype == DType::F64 ? DType::F64 : DType::F32, {axis.to, taps}, weights);
     values = ops::reduce(Reduction::Sum, cast(values, table->dtype) * placed(table), {along + 1});
   }
   if (in.text("coordinate_transformation_mode") == "tf_crop_and_resize")
@@ -106,7 +111,8 @@ bool repeats_elements(const Call& in) {
   const std::string_view rounding = in.text("nearest_mode");
   return (in.text("mode").empty() || in.text("mode") == "nearest") &&
          (in.opset() < 11 || (mapping == "asymmetric" && rounding == "floor") ||
-          ((mapping.empty() || mapping == "half_pixel") && (rounding.empty() || rounding.starts_with("round"))));
+          ((mapping.empty() || mapping == "half_pixel") &&
+           (rounding.empty() || rounding.starts_with("round"))));
 }
 
 Value repeated_along(Value x, int axis, int64_t factor) {
@@ -122,9 +128,10 @@ Value resize(const Call& in) {
       normalize_axes(in.integers("axes", axes_between(0, in[0]->rank())), in[0]->rank());
   const bool sized = in.optional(3) && in[3]->count() != 0;
   const Shape sizes = sized ? in.sizes(3) : Shape();
-  const std::vector<double> scales = sized              ? std::vector<double>()
-                                     : in.has("scales") ? std::vector<double>(std::from_range, in.reals("scales"))
-                                                        : in.numbers(in.opset() < 11 ? 1 : 2);
+  const std::vector<double> scales = sized ? std::vector<double>()
+                                     : in.has("scales")
+                                         ? std::vector<double>(std::from_range, in.reals("scales"))
+                                         : in.numbers(in.opset() < 11 ? 1 : 2);
   const auto given = [&](std::size_t i) { return sized ? static_cast<double>(fixed(sizes[i])) : scales[i]; };
   const bool crops = in.text("coordinate_transformation_mode") == "tf_crop_and_resize";
   const std::vector<double> region = crops ? in.numbers(1) : std::vector<double>();
@@ -138,10 +145,12 @@ Value resize(const Call& in) {
   for (std::size_t i = 0; policy != 0 && i < axes.size(); ++i) ratios.insert(given(i) / length(i));
   Value x = in[0];
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const Sym factor = !sized ? Scalar::of_float(DType::I32, scales[i]).as_int()
-                       : x->shape[axes[i]] == 0 ? 0 : sizes[i] / x->shape[axes[i]];
-    const bool is_whole = policy == 0 && !crops && factor.is_constant() && factor.constant() > 0 &&
-                          (sized ? factor * x->shape[axes[i]] == sizes[i] : std::floor(scales[i]) == scales[i]);
+    const Sym factor = !sized                   ? Scalar::of_float(DType::I32, scales[i]).as_int()
+                       : x->shape[axes[i]] == 0 ? 0
+                                                : sizes[i] / x->shape[axes[i]];
+    const bool is_whole =
+        policy == 0 && !crops && factor.is_constant() && factor.constant() > 0 &&
+        (sized ? factor * x->shape[axes[i]] == sizes[i] : std::floor(scales[i]) == scales[i]);
     if (is_whole && (factor == 1 || repeats_elements(in))) {
       x = repeated_along(x, axes[i], factor.constant());
       continue;
@@ -223,7 +232,8 @@ Value columns_to_image(const Call& in) {
   same_size(in.graph, x->shape[1], shape[1] * product(taps), "the rows and the channels' blocks");
   same_size(in.graph, x->shape[2], product(counts), "the columns and the image's blocks");
   const Sym row = at[1] * product(taps) + flatten(std::span(at).last(taps.size()), taps);
-  const Value all = graph::view(x, shape, {at[0], row, flatten(place, counts)}, {exists, Scalar::of_int(x->dtype, 0)});
+  const Value all =
+      graph::view(x, shape, {at[0], row, flatten(place, counts)}, {exists, Scalar::of_int(x->dtype, 0)});
   return squeeze(ops::reduce(Reduction::Sum, all, summed), summed);
 }
 
@@ -231,7 +241,8 @@ Value max_unpool(const Call& in) {
   const Window window = window_of(in, in[0]->shape, in.integers("kernel_shape"));
   Shape shape = in[0]->shape;
   for (std::size_t i = 0; i < window.size.size(); ++i)
-    shape[2 + i] = (shape[2 + i] - 1) * window.stride[i] + window.size[i] - window.pad_before[i] - window.pad_after[i];
+    shape[2 + i] =
+        (shape[2 + i] - 1) * window.stride[i] + window.size[i] - window.pad_before[i] - window.pad_after[i];
   const Value zeros = expand(like(in[0], 0), in.optional(2) ? in.sizes(2) : shape);
   const auto flat = [](Value x) { return ops::reshape(x, {x->count()}); };
   return ops::reshape(scatter_elements(flat(zeros), flat(in[1]), flat(in[0]), 0), zeros->shape);

@@ -134,7 +134,8 @@ Outputs group_query_attention(const Call& in) {
   }
   const Value result = attend_to_cache(
       qkv[0], qkv[1], qkv[2], {positions, total && in.optional(3) ? total->front() : qkv[1]->shape[2]},
-      in.integer("local_window_size", -1), {attention_scale(in, qkv[0]), in.real("softcap", 0), in.optional(10)});
+      in.integer("local_window_size", -1),
+      {attention_scale(in, qkv[0]), in.real("softcap", 0), in.optional(10)});
   return Values{join_heads(result), qkv[1], qkv[2]};
 }
 
@@ -161,9 +162,9 @@ Outputs causal_conv(const Call& in) {
   const Sym history = Sym(taps - 1) * dilation;
   const Value all =
       ops::concat({in.optional(3) ? in[3] : expand(like(in[0], 0), {shape[0], shape[1], history}), in[0]}, 2);
-  const Value y = shape[2] == 0 ? in[0]
-                                : conv(all, in[1], in.optional(2), {{taps}, {1}, {dilation}, {0}, {0}},
-                                       fixed(shape[1]));
+  const Value y =
+      shape[2] == 0 ? in[0]
+                    : conv(all, in[1], in.optional(2), {{taps}, {1}, {dilation}, {0}, {0}}, fixed(shape[1]));
   return Values{in.choice("activation", {"none", "silu", "swish"}) == 0 ? y : y * sigmoid(y),
                 graph::slice(all, 2, shape[2], history)};
 }

@@ -185,7 +185,8 @@ Window window_of(const Call& in, const Shape& image, const Integers& size) {
             image.size() == count + 2,
         "a window of size {} does not fit its pads, strides and dilations, or shape {}", shape_text(size),
         shape_text(image));
-  check(std::ranges::all_of(window.stride, [](int64_t stride) { return stride > 0; }), "strides must be positive, not {}", shape_text(window.stride));
+  check(std::ranges::all_of(window.stride, [](int64_t stride) { return stride > 0; }),
+        "strides must be positive, not {}", shape_text(window.stride));
   enum AutoPad : std::uint8_t { kNotSet, kValid, kSameUpper, kSameLower };
   const std::size_t mode = in.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
   for (std::size_t i = 0; i < count; ++i) {

@@ -16,10 +16,11 @@ struct Packing {
         last(in[0]->rank() - 1),
         word_bits(8 * size_of(words)) {
     const int64_t bits = in.integer("bits", 1);
-    check(bits >= 1 && bits <= 8 && (words == DType::U8 || words == DType::U32),
-          "cannot pack {} bits in {}", bits, words);
+    check(bits >= 1 && bits <= 8 && (words == DType::U8 || words == DType::U32), "cannot pack {} bits in {}",
+          bits, words);
     radix = in.has("bits") ? 1 << bits : in.integer("radix");
-    check(radix >= 2 && radix <= 256 && in.integer("group_size", 1) > 0, "radix or group_size is out of range");
+    check(radix >= 2 && radix <= 256 && in.integer("group_size", 1) > 0,
+          "radix or group_size is out of range");
     int64_t power = 1;
     for (int64_t i = 0; i < in.integer("group_size", 1); ++i) {
       check(power <= std::numeric_limits<int64_t>::max() / radix, "a group does not fit 63 bits");
@@ -70,7 +71,8 @@ Value pack_codes(const Call& in) {
   const Packing p(in, dtype);
   const Sym count = ceil_div(in[0]->shape[p.axis], std::ssize(p.powers));
   const Value groups = p.summed(p.in_runs(p.input(), count, std::ssize(p.powers)) * p.digit_values());
-  const Value words = p.regrouped(groups, p.group_bits, p.word_bits, ceil_div(count * p.group_bits, p.word_bits));
+  const Value words =
+      p.regrouped(groups, p.group_bits, p.word_bits, ceil_div(count * p.group_bits, p.word_bits));
   return move_axis(cast(words, dtype), p.last, p.axis);
 }
 
@@ -79,7 +81,8 @@ Value unpack_codes(const Call& in) {
   const Shape length = in.sizes(1);
   check(length.size() == 1 && !proves_less(length[0], 0), "the count cannot be {}", shape_text(length));
   const Sym count = ceil_div(length[0], std::ssize(p.powers));
-  same_size(in.graph, in[0]->shape[p.axis], ceil_div(count * p.group_bits, p.word_bits), "the words and the count");
+  same_size(in.graph, in[0]->shape[p.axis], ceil_div(count * p.group_bits, p.word_bits),
+            "the words and the count");
   const Value groups = unsqueeze(p.regrouped(p.input(), p.word_bits, p.group_bits, count), {-1});
   const Value digits = p.joined(apply(Fn::Rem, {groups / p.digit_values(), in.scalar(p.radix)}));
   return move_axis(cast(graph::slice(digits, p.last, 0, length[0]), DType::U8), p.last, p.axis);

@@ -46,8 +46,7 @@ Value less_zero(Value x, Value zero, DType dtype) {
 
 Value dequantize(const Call& in) {
   const Value centred = less_zero(in[0], in.optional(2) ? spread(in, in[2], in[0]) : Value(), DType::F32);
-  return narrow(centred * widen(spread(in, in[1], in[0])),
-                in.dtype("output_dtype", in[1]->dtype));
+  return narrow(centred * widen(spread(in, in[1], in[0])), in.dtype("output_dtype", in[1]->dtype));
 }
 
 /// A vector has an element for each row.
@@ -77,7 +76,8 @@ Value real_input(const Call& in, std::size_t i) {
 }
 
 Value coded(const Call& in, Value x, std::size_t scale, DType dtype) {
-  return saturated(quotient(widen(x), widen(in[scale])), in.optional(scale + 1) ? in[scale + 1] : like(x, 0), dtype);
+  return saturated(quotient(widen(x), widen(in[scale])), in.optional(scale + 1) ? in[scale + 1] : like(x, 0),
+                   dtype);
 }
 
 /// `op` on `count` inputs, between their codes and those of its result.
@@ -106,13 +106,17 @@ Value matmul_to_float(const Call& in) {
 
 Value dynamic_matmul(const Call& in) {
   const Values a = in.as("DynamicQuantizeLinear", {in[0]});
-  return in.as("com.microsoft.MatMulIntegerToFloat", {a[0], in[1], a[1], in[2], a[2], in.optional(3), in.optional(4)})[0];
+  return in.as("com.microsoft.MatMulIntegerToFloat",
+               {a[0], in[1], a[1], in[2], a[2], in.optional(3), in.optional(4)})[0];
 }
 
 Value integer_gemm(const Call& in) {
-  const auto side = [&](std::size_t i, std::string_view flag) { return in.flag(flag) ? swap_last_axes(in[i]) : in[i]; };
+  const auto side = [&](std::size_t i, std::string_view flag) {
+    return in.flag(flag) ? swap_last_axes(in[i]) : in[i];
+  };
   const Value sums = integer_matmul(side(0, "transA"), in.optional(2), side(3, "transB"), in.optional(5));
-  const Value result = cast(in.optional(6) ? sums + in[6] : sums, DType::F32) * (in[1] * in[4] * in.real("alpha", 1));
+  const Value result =
+      cast(in.optional(6) ? sums + in[6] : sums, DType::F32) * (in[1] * in[4] * in.real("alpha", 1));
   return in.optional(7) ? coded(in, result, 7, in[8]->dtype) : result;
 }
 
@@ -148,7 +152,9 @@ Table quantized_table() {
       {"com.microsoft.QLinearSigmoid", on_codes("Sigmoid", 1)},
       {"com.microsoft.QLinearSoftmax", on_codes("Softmax", 1)},
       {"com.microsoft.QLinearWhere",
-       [](const Call& in) { return coded(in, where(in[0], real_input(in, 1), real_input(in, 4)), 7, in[1]->dtype); }},
+       [](const Call& in) {
+         return coded(in, where(in[0], real_input(in, 1), real_input(in, 4)), 7, in[1]->dtype);
+       }},
       {"com.microsoft.QuantizeLinear", quantize},
   };
 }

@@ -17,7 +17,8 @@ auto drawn(bool normal, bool copies) {
     const Shape shape = copies ? in[0]->shape : expand(in.scalar(0), {given.begin(), given.end()})->shape;
     const double start = in.real(normal ? "mean" : "low", 0);
     const double scale = normal ? in.real("scale", 1) : in.real("high", 1) - start;
-    return narrow((normal ? random_normal : random_uniform)(in.random_key(), shape, dtype) * scale + start, dtype);
+    return narrow((normal ? random_normal : random_uniform)(in.random_key(), shape, dtype) * scale + start,
+                  dtype);
   };
 }
 
@@ -40,7 +41,8 @@ Outputs dropout(const Call& in) {
 Value multinomial(const Call& in) {
   const Value logits = unsqueeze(cast(in.ranked(0, 2), DType::F32), {1});
   const Shape shape{logits->shape[0], in.integer("sample_size", 1)};
-  const Value rows = ops::reshape(expand(logits, {shape[0], shape[1], 1}), {product(shape), logits->shape[2]});
+  const Value rows =
+      ops::reshape(expand(logits, {shape[0], shape[1], 1}), {product(shape), logits->shape[2]});
   return cast(ops::reshape(draw(rows, in.random_key()), shape), in.dtype("dtype", DType::I32));
 }
 

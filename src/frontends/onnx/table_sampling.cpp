@@ -31,7 +31,8 @@ Taps linear_taps(const Call& in, Value source, const Sym& length) {
   return taps;
 }
 
-/// `image` at places of shape [rows, more...], as [rows, channels, more...]. `batches` names each row's image.
+/// `image` at places of shape [rows, more...], as [rows, channels, more...]. `batches` names each row's
+/// image.
 Value read(Value image, Value batches, const Values& at) {
   Shape shape;
   for (const Value x : at) shape = broadcast_shapes(*image->graph, shape, x->shape);
@@ -104,7 +105,8 @@ Value grid_sample(const Call& in) {
         shape_text(in[0]->shape));
   std::vector<Taps> axes;
   for (int axis = 2; axis < rank; ++axis)
-    axes.push_back(grid_taps(in, take(widen(in[1]), in.scalar(rank - 1 - axis), -1), fixed(in[0]->shape[axis])));
+    axes.push_back(
+        grid_taps(in, take(widen(in[1]), in.scalar(rank - 1 - axis), -1), fixed(in[0]->shape[axis])));
   return narrow(interpolate(in[0], {}, axes), in[0]->dtype);
 }
 
@@ -136,8 +138,9 @@ Value deformable_conv(const Call& in) {
   Value columns = interpolate(ops::reshape(in[0], image), {}, axes);
   if (in.optional(4)) columns = columns * unsqueeze(ops::reshape(widen(in[4]), shape), {1});
   const Value filters = ops::reshape(in[1], {groups, in[1]->shape[0] / groups, -1});
-  const Value sums = matmul(
-      filters, graph::stored(ops::reshape(narrow(columns, in[0]->dtype), {batch, groups, filters->shape[2], shape[2]})));
+  const Value sums =
+      matmul(filters, graph::stored(ops::reshape(narrow(columns, in[0]->dtype),
+                                                 {batch, groups, filters->shape[2], shape[2]})));
   space.insert(space.begin(), {batch, in[1]->shape[0]});
   const Value result = ops::reshape(sums, space);
   return in.optional(3) ? result + per_channel(in[3], result) : result;
@@ -168,7 +171,8 @@ Value align_regions(const Call& in) {
   const Integers bins{in.integer("output_height", 1), in.integer("output_width", 1)};
   check(bins[0] > 0 && bins[1] > 0, "the output cannot have shape {}", shape_text(bins));
   if (in.ranked(1, 2)->shape[0] == 0) return expand(like(image, 0), {0, image->shape[1], bins[0], bins[1]});
-  const bool centred = in.opset() >= 16 && in.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0;
+  const bool centred = in.opset() >= 16 &&
+                       in.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0;
   const int64_t ratio = in.integer("sampling_ratio", 0);
   std::vector<Taps> axes;
   Values counts;
@@ -176,22 +180,27 @@ Value align_regions(const Call& in) {
   for (int axis = 0; axis < 2; ++axis) {
     const Value start = regions.side(1 - axis) - (centred ? 0.5 : 0);
     const Value extent = regions.side(3 - axis) - (centred ? 0.5 : 0) - start;
-    const Value bin = quotient(centred ? extent : maximum(extent, like(extent, 1)), size_like(in, extent, bins[axis]));
+    const Value bin =
+        quotient(centred ? extent : maximum(extent, like(extent, 1)), size_like(in, extent, bins[axis]));
     counts.push_back(ratio > 0 ? size_like(in, bin, ratio) : apply(Fn::Ceil, {bin}));
     const Value step = regions.counting(3 + axis, ratio > 0 ? ratio : regions.most(counts[axis]));
     used.push_back(less(step, counts[axis]));
-    const Value source = start + regions.counting(1 + axis, bins[axis]) * bin + (step + 0.5) * bin / counts[axis];
+    const Value source =
+        start + regions.counting(1 + axis, bins[axis]) * bin + (step + 0.5) * bin / counts[axis];
     // A sample within a pixel of the image takes its edge.
     const Sym& length = image->shape[2 + axis];
     const Value near = ~less(source, -1) & ~less(size_like(in, source, length), source) & used[axis];
-    axes.push_back(linear_taps(in, where(near, clip(source, like(source, 0), size_like(in, source, length - 1)), -2), length));
+    axes.push_back(linear_taps(
+        in, where(near, clip(source, like(source, 0), size_like(in, source, length - 1)), -2), length));
   }
   const bool averages = in.choice("mode", {"avg", "max"}) == 0;
-  const Value samples = interpolate(image, cast(in.ranked(2, 1), DType::I64), axes, averages ? Fn::Add : Fn::Max);
+  const Value samples =
+      interpolate(image, cast(in.ranked(2, 1), DType::I64), axes, averages ? Fn::Add : Fn::Max);
   const Value total = unsqueeze(expand(counts[0] * counts[1], regions.side(0)->shape), {1});
   const Value pooled =
-      averages ? ops::reduce(Reduction::Sum, samples, {4, 5}) / total
-               : ops::reduce(Reduction::Max, where(unsqueeze(used[0] & used[1], {1}), samples, -INFINITY), {4, 5});
+      averages
+          ? ops::reduce(Reduction::Sum, samples, {4, 5}) / total
+          : ops::reduce(Reduction::Max, where(unsqueeze(used[0] & used[1], {1}), samples, -INFINITY), {4, 5});
   return narrow(squeeze(where(less(0, total) & ~equal(pooled, -INFINITY), pooled, 0), {4, 5}), image->dtype);
 }
 
@@ -206,7 +215,8 @@ Value pool_regions(const Call& in) {
   Values used;
   for (int axis = 0; axis < 2; ++axis) {
     const Value start = side(2 - axis);
-    const Value bin = quotient(maximum(side(4 - axis) - start + 1, like(start, 1)), size_like(in, start, bins[axis]));
+    const Value bin =
+        quotient(maximum(side(4 - axis) - start + 1, like(start, 1)), size_like(in, start, bins[axis]));
     const Value number = regions.counting(1 + axis, bins[axis]);
     const Sym& length = image->shape[2 + axis];
     const Value first = relu(floor(number * bin) + start);

@@ -57,19 +57,21 @@ Value one_hot(const Call& in) {
 Value count_ngrams(const Call& in) {
   check<UnsupportedError>(!in.has("pool_strings"), "strings are not supported");
   const Value text = cast(in[0]->rank() == 1 ? unsqueeze(in[0], {0}) : in.ranked(0, 2), DType::I64);
-  const Integers pool = in.integers("pool_int64s");
+  const Integers pool = in.wide_integers("pool_int64s");
   const Integers targets = in.integers("ngram_indexes");
   Integers starts = in.integers("ngram_counts");
   starts.push_back(std::ssize(pool));
-  check(!targets.empty() && std::ranges::is_sorted(starts) && starts[0] >= 0, "its n-grams do not fit its pool");
+  check(!targets.empty() && std::ranges::is_sorted(starts) && starts[0] >= 0,
+        "its n-grams do not fit its pool");
   const auto vector = [&](std::span<const int64_t> values) {
     return graph::constant(in.graph, DType::I64, {std::ssize(values)}, Bytes::copy_of(std::as_bytes(values)));
   };
   const int64_t length = fixed(text->shape[1]);
   Values counts;
   for (int64_t n = 1; n < std::ssize(starts); ++n) {
-    const Value grams = ops::reshape(vector(std::span(pool).subspan(starts[n - 1], starts[n] - starts[n - 1])),
-                                     {(starts[n] - starts[n - 1]) / n, 1, n});
+    const Value grams =
+        ops::reshape(vector(std::span(pool).subspan(starts[n - 1], starts[n] - starts[n - 1])),
+                     {(starts[n] - starts[n - 1]) / n, 1, n});
     Value count = graph::full(in.graph, {text->shape[0], grams->shape[0]}, Scalar::of_int(DType::I32, 0));
     const bool wanted = n >= in.integer("min_gram_length") && n <= in.integer("max_gram_length");
     const int64_t most_skipped = n == 1 ? 0 : in.integer("max_skip_count");

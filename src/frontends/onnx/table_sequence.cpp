@@ -1,5 +1,5 @@
-// Sequences and optionals. They exist only while a graph is built: a sequence is a node that lists tensors, and
-// an optional that has a value is that value.
+// Sequences and optionals. They exist only while a graph is built: a sequence is a node that lists tensors,
+// and an optional that has a value is that value.
 #include <algorithm>
 
 #include "base/check.hpp"
@@ -14,10 +14,15 @@ constexpr int64_t kMostItems = 4096;
 enum Marker : int { kSequence = std::numeric_limits<int>::min(), kNothing };  // NOLINT(performance-enum-size)
 
 Value container(const Call& in, Marker marker, Values items) {
-  check<UnsupportedError>(std::ssize(items) <= kMostItems, "a sequence may have at most {} tensors", kMostItems);
-  check(std::ranges::all_of(items, [](Value x) { return x && is_tensor(x); }), "a sequence must hold tensors");
-  return in.graph.add(
-      {.kind = graph::Kind::Input, .dtype = DType::Bool, .shape{}, .inputs = std::move(items), .number = marker});
+  check<UnsupportedError>(std::ssize(items) <= kMostItems, "a sequence may have at most {} tensors",
+                          kMostItems);
+  check(std::ranges::all_of(items, [](Value x) { return x && is_tensor(x); }),
+        "a sequence must hold tensors");
+  return in.graph.add({.kind = graph::Kind::Input,
+                       .dtype = DType::Bool,
+                       .shape{},
+                       .inputs = std::move(items),
+                       .number = marker});
 }
 
 bool is_marked(Value x, Marker marker) { return x->kind == graph::Kind::Input && x->number == marker; }
@@ -36,7 +41,8 @@ Value tensor_input(const Call& in, std::size_t i) {
 int64_t position(const Call& in, std::size_t i, int64_t end) {
   const int64_t count = std::ssize(items_of(in[0]));
   const int64_t given = in.optional(i) && tensor_input(in, i) ? in.one_constant(i) : end - 1;
-  check<IndexError>(given >= -count && given < end, "position {} is out of range for a sequence of {}", given, count);
+  check<IndexError>(given >= -count && given < end, "position {} is out of range for a sequence of {}", given,
+                    count);
   return given < 0 ? given + count : given;
 }
 
@@ -55,12 +61,14 @@ Value erase(const Call& in) {
 Value split_to_sequence(const Call& in) {
   const Value x = tensor_input(in, 0);
   const int axis = normalize_axis(in.integer("axis", 0), x->rank());
-  if (in.optional(1) && tensor_input(in, 1)->rank() > 0) return container(in, kSequence, split(x, axis, in.sizes(1)));
+  if (in.optional(1) && tensor_input(in, 1)->rank() > 0)
+    return container(in, kSequence, split(x, axis, in.sizes(1)));
   const int64_t step = in.optional(1) ? in.one_constant(1) : 1;
   const int64_t length = fixed(x->shape[axis]);
   check(step > 0, "a part cannot have {} elements", step);
   Values items;
-  for (int64_t start = 0; start < length && std::ssize(items) <= kMostItems; start += std::min(step, length)) {
+  for (int64_t start = 0; start < length && std::ssize(items) <= kMostItems;
+       start += std::min(step, length)) {
     const Value part = graph::slice(x, axis, start, std::min(step, length - start));
     items.push_back(in.optional(1) || in.flag("keepdims", true) ? part : squeeze(part, {axis}));
   }
@@ -113,8 +121,11 @@ Table sequence_table() {
          return in[0];
        }},
       {"OptionalHasElement",
-       [](const Call& in) { return graph::full(in.graph, {}, Scalar::of_int(DType::Bool, has_element(in) ? 1 : 0)); }},
-      {"SequenceAt", [](const Call& in) { return items_of(in[0])[position(in, 1, std::ssize(in[0]->inputs))]; }},
+       [](const Call& in) {
+         return graph::full(in.graph, {}, Scalar::of_int(DType::Bool, has_element(in) ? 1 : 0));
+       }},
+      {"SequenceAt",
+       [](const Call& in) { return items_of(in[0])[position(in, 1, std::ssize(in[0]->inputs))]; }},
       {"SequenceConstruct", [](const Call& in) { return container(in, kSequence, in.inputs); }},
       {"SequenceEmpty", [](const Call& in) { return container(in, kSequence, {}); }},
       {"SequenceErase", erase},

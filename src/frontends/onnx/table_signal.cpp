@@ -33,7 +33,7 @@ Value transform(const Call& in, Value x, int axis, int64_t length, bool inverse,
   };
   const Complex y = fourier({part(0), parts == 2 ? part(1) : Value()}, inverse);
   Values results;
-  for (Value line : inverse && one_sided ? Values{y.real} : Values{y.real, y.imaginary}) {
+  for (Value line : inverse&& one_sided ? Values{y.real} : Values{y.real, y.imaginary}) {
     line = inverse ? line / static_cast<double>(length) : one_sided ? fitted_to(line, half) : line;
     results.push_back(unsqueeze(move_axis(line, last, axis), {-1}));
   }
@@ -41,11 +41,14 @@ Value transform(const Call& in, Value x, int axis, int64_t length, bool inverse,
 }
 
 Value dft(const Call& in) {
-  const int axis = normalize_axis(
-      in.opset() < 20 ? in.integer("axis", 1) : in.optional(2) ? in.one_constant(2) : -2, in[0]->rank());
+  const int axis = normalize_axis(in.opset() < 20  ? in.integer("axis", 1)
+                                  : in.optional(2) ? in.one_constant(2)
+                                                   : -2,
+                                  in[0]->rank());
   const Sym& given = in[0]->shape[axis];
-  const int64_t length =
-      in.optional(1) ? in.one_constant(1) : fixed(in.flag("inverse") && in.flag("onesided") ? given * 2 - 2 : given);
+  const int64_t length = in.optional(1)
+                             ? in.one_constant(1)
+                             : fixed(in.flag("inverse") && in.flag("onesided") ? given * 2 - 2 : given);
   return transform(in, in[0], axis, length, in.flag("inverse"), in.flag("onesided"));
 }
 

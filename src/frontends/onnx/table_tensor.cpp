@@ -25,11 +25,11 @@ Sym one_size(const Call& in, std::size_t i) {
 }
 
 Value constant(const Call& in) {
-  if (in.has("value_int"))
-    return graph::full(in.graph, {}, Scalar::of_int(DType::I64, in.integer("value_int")));
+  if (const Integers one = in.wide_integers("value_int"); in.has("value_int"))
+    return in.scalar(one.empty() ? 0 : one[0]);
   if (in.has("value_float"))
     return graph::full(in.graph, {}, Scalar::of_float(DType::F32, in.real("value_float", 0)));
-  if (in.has("value_ints")) return size_vector(in, as_sizes(in.integers("value_ints")));
+  if (in.has("value_ints")) return size_vector(in, as_sizes(in.wide_integers("value_ints")));
   if (!in.has("value_floats")) return in.tensor("value");
   const auto values = in.reals("value_floats");
   return graph::constant(in.graph, DType::F32, {std::ssize(values)}, Bytes::copy_of(std::as_bytes(values)));
@@ -43,11 +43,12 @@ Value constant_of_shape(const Call& in) {
 
 Value shape(const Call& in) {
   const int64_t rank = in[0]->rank();
-  const auto position = [&](int64_t axis) {
+  const auto position = [&](std::string_view name, int64_t otherwise) {
+    const int64_t axis = in.wide_integers(name).empty() ? otherwise : in.wide_integers(name)[0];
     return in[0]->shape.begin() + std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
   };
-  const auto start = position(in.integer("start", 0));
-  return size_vector(in, {start, std::max(start, position(in.integer("end", rank)))});
+  const auto start = position("start", 0);
+  return size_vector(in, {start, std::max(start, position("end", rank))});
 }
 
 Value reshape_op(const Call& in) {
@@ -86,8 +87,8 @@ Value squeeze_op(const Call& in) {
 }
 
 Value slice_op(const Call& in) {
-  const Shape starts = in.opset() < 10 ? as_sizes(in.integers("starts")) : in.sizes(1);
-  const Shape ends = in.opset() < 10 ? as_sizes(in.integers("ends")) : in.sizes(2);
+  const Shape starts = in.opset() < 10 ? as_sizes(in.wide_integers("starts")) : in.sizes(1);
+  const Shape ends = in.opset() < 10 ? as_sizes(in.wide_integers("ends")) : in.sizes(2);
   const Integers axes = in.has("axes") || in.optional(3) ? in.attribute_or_input("axes", 3)
                                                          : axes_between(0, std::ssize(starts));
   const Integers steps = in.optional(4) ? in.constants(4) : Integers(starts.size(), 1);
