@@ -70,8 +70,9 @@ struct Provider : OrtEp {
                  OrtNodeComputeInfo** kernels, OrtNode**) noexcept {
       return guarded([&] {
         for (std::size_t i = 0; i < count; ++i)
-          kernels[i] = new Kernel(Ort::ConstGraph(graphs[i]), Ort::ConstNode(fused[i]),
-                                  static_cast<Provider*>(self)->options);
+          kernels[i] = std::make_unique<Kernel>(Ort::ConstGraph(graphs[i]), Ort::ConstNode(fused[i]),
+                                                static_cast<Provider*>(self)->options)
+                           .release();
       });
     };
     ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** kernels, std::size_t count) noexcept {
@@ -93,15 +94,18 @@ struct Factory : OrtEpFactory {
                              std::size_t* used) noexcept -> OrtStatus* {
       *used = count > 0 && room > 0 ? 1 : 0;
       if (*used == 0) return nullptr;
-      const auto* gpu = std::find_if(found, found + count, [](const OrtHardwareDevice* device) {
-        return Ort::ConstHardwareDevice(device).Type() == OrtHardwareDeviceType_GPU;
+      return guarded([&] {
+        const auto* gpu = std::find_if(found, found + count, [](const OrtHardwareDevice* device) {
+          return Ort::GetApi().HardwareDevice_Type(device) == OrtHardwareDeviceType_GPU;
+        });
+        Ort::ThrowOnError(Ort::GetEpApi().CreateEpDevice(self, gpu == found + count ? *found : *gpu, nullptr,
+                                                         nullptr, listed));
       });
-      return Ort::GetEpApi().CreateEpDevice(self, gpu == found + count ? *found : *gpu, nullptr, nullptr,
-                                            listed);
     };
     CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, std::size_t,
                   const OrtSessionOptions* settings, const OrtLogger*, OrtEp** provider) noexcept {
-      return guarded([&] { *provider = new Provider(Ort::ConstSessionOptions(settings)); });
+      return guarded(
+          [&] { *provider = std::make_unique<Provider>(Ort::ConstSessionOptions(settings)).release(); });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };
     // Inputs and outputs are on the host, so it has no memory or streams to offer.
