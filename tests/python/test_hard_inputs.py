@@ -260,7 +260,7 @@ def test_out_of_memory_leaves_the_device_working(driver):
         compiled.run({x: normal(40, 40)})
     assert np.array_equal(*compiled.run(g.feeds).values(), np.tile(g.feeds[x], (8, 8)))
     with pytest.raises(treadle.OutOfMemoryError):
-        load(g.model(g.Tile(g.input(normal(4)), np.array([2**40]))), driver)
+        load(g.model(g.Tile(g.input(normal(2, 2)), np.array([2**20, 2**20]))), driver)
 
 
 @pytest.mark.parametrize("bad", [10, -11, 2**32, 2**32 + 1, -(2**63)])
