@@ -120,7 +120,7 @@ struct Factory : OrtEpFactory {
 }  // namespace
 }  // namespace treadle::ort
 
-// NOLINTBEGIN(readability-identifier-naming): ONNX Runtime looks these up by name.
+// ONNX Runtime looks these up by name.
 extern "C" TREADLE_API OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase* base,
                                                     const OrtLogger* /*logger*/, OrtEpFactory** factories,
                                                     std::size_t room, std::size_t* count) {
@@ -136,4 +136,3 @@ extern "C" TREADLE_API OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
   delete static_cast<treadle::ort::Factory*>(factory);
   return nullptr;
 }
-// NOLINTEND(readability-identifier-naming)

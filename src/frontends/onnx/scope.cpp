@@ -215,9 +215,11 @@ Value Scope::find(std::string_view name) {
 
 Values Scope::build(const std::string& op, std::string_view overload, const Call& in) const {
   const auto row = table().find(op);
-  const onnx_FunctionProto* function = file.function(op, overload);
-  check<UnsupportedError>(row != table().end() || function != nullptr, "this op is not supported");
-  if (row == table().end()) return call(function, in);
+  if (row == table().end()) {
+    const onnx_FunctionProto* function = file.function(op, overload);
+    check<UnsupportedError>(function != nullptr, "this op is not supported");
+    return call(function, in);
+  }
   check(takes_containers(op) || std::ranges::all_of(in.inputs, [](Value x) { return !x || is_tensor(x); }),
         "its inputs must be tensors");
   try {
