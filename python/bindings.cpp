@@ -53,6 +53,36 @@ auto repr(std::vector<const char*> fields) {
   };
 }
 
+void bind_saving(nb::module_& m) {
+  using Targets = std::optional<std::vector<std::string>>;
+  using Bytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  using Path = const std::filesystem::path&;
+  const nb::call_guard<nb::gil_scoped_release> unlocked;
+  nb::class_<Bounds>(m, "Bounds")
+      .def(nb::init<std::int64_t, std::int64_t>())
+      .def_ro("least", &Bounds::least)
+      .def_ro("most", &Bounds::most);
+  nb::class_<SaveOptions>(m, "SaveOptions")
+      .def(nb::init<Targets, std::map<std::string, Bounds>>(), nb::arg().none(), nb::arg());
+  m.def("compile", compile, unlocked);
+  m.def(
+      "compile_decoder",
+      [](Path model, Path output, int bits, std::int64_t context, const SaveOptions& options) {
+        return LanguageModel::compile(model, output, {.weight_bits = bits, .context = context}, options);
+      },
+      unlocked);
+  m.def("check_program", aten::check_program);
+  m.def("save_program", [](const std::string& description, const std::vector<Bytes>& arrays, Path path,
+                           const SaveOptions& options) {
+    std::vector<Tensor> data;
+    for (const Bytes& x : arrays)
+      data.emplace_back(DType::U8, std::vector{static_cast<std::int64_t>(x.size())},
+                        const_cast<std::uint8_t*>(x.data()));
+    const nb::gil_scoped_release released;
+    return aten::save_program(description, data, path, options);
+  });
+}
+
 void bind_language_model(nb::module_& m) {
   const nb::call_guard<nb::gil_scoped_release> unlocked;
   nb::class_<LanguageModel::Step>(m, "Step")
@@ -155,7 +185,10 @@ NB_MODULE(_core, m) {
       .def_prop_ro("inputs", &Model::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Model::outputs, nb::rv_policy::copy)
       .def_prop_ro("device", &Model::device, nb::rv_policy::copy)
+      .def_prop_ro("sizes", &Model::sizes, nb::rv_policy::copy)
       .def("run", run)
+      .def("reset", &Model::reset, unlocked)
+      .def("save", &Model::save, unlocked)
       .def("to_device", to_device, unlocked)
       .def(
           "profile",
@@ -174,6 +207,7 @@ NB_MODULE(_core, m) {
     return aten::Runtime::open(device).profile([&] { body(); });
   });
   bind_tensor(m);
+  bind_saving(m);
   bind_language_model(m);
   m.def("has_aten_row", [](std::string_view op) { return aten::Function::supports(op, false); });
   m.def("cache_folder", cache_folder);

@@ -26,6 +26,12 @@ struct Arguments {
   bool profile = false;
   std::filesystem::path trace;
 
+  std::vector<std::string> targets;
+  bool decoder = false;
+  int context = 0;
+  std::string dtype;
+  std::string quantize;
+
   std::string target;
   bool graph = false;
   bool groups = false;
@@ -36,8 +42,11 @@ struct Arguments {
 void list_devices();
 void run(const Arguments& arguments);
 void bench(const Arguments& arguments);
+void compile(const Arguments& arguments);
 void inspect(const Arguments& arguments);
 
+/// Replaces this process with the Python package's command.
+[[noreturn]] void hand_to_python(const std::vector<std::string>& arguments);
 void write_file(const std::filesystem::path& path, std::string_view content);
 
 /// Reads arguments of the forms NAME=FILE.npy, FILE.npy and FILE.npz.

@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <CLI/CLI.hpp>
 #include <iostream>
 
@@ -12,7 +10,7 @@ using treadle::tool::Arguments;
 CLI::App& model_command(CLI::App& app, const char* name, const char* help, Arguments& arguments,
                         void (*action)(const Arguments&)) {
   CLI::App& command = *app.add_subcommand(name, help);
-  command.add_option("model", arguments.model, "An ONNX file")->required();
+  command.add_option("model", arguments.model, "An ONNX or a .treadle file")->required();
   command.add_option("-d,--driver", arguments.options.driver, "cuda, vulkan, webgpu or a device's id");
   command
       .add_option("--disable", arguments.options.disable,
@@ -52,6 +50,30 @@ int parse_and_run(int argc, char** argv) {
     command->add_flag("--tune", arguments.options.tune,
                       "Time several kernels for each group, and keep the fastest");
 
+  CLI::App& compile = *app.add_subcommand("compile", "Write a model as a .treadle file");
+  compile.callback([&] { tool::compile(arguments); });
+  compile.add_option("model", arguments.model, "An ONNX, a .pt2 or a .treadle file")->required();
+  compile.add_option("-o,--output", arguments.output,
+                     "By default, the model's name with .treadle, in this folder");
+  compile
+      .add_option(
+          "-t,--target", arguments.targets,
+          "webgpu for browsers, which is the default, an architecture such as sm_90, a device's id, or none")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  CLI::Option* decoder = compile.add_flag(
+      "--decoder", arguments.decoder, "The model is one that generate takes, and its cache becomes state");
+  compile.add_option("-s,--size", arguments.sizes, "NAME=SIZE or NAME=LEAST:MOST for a dynamic dimension")
+      ->allow_extra_args(false)
+      ->excludes(decoder);
+  compile
+      .add_option("--context", arguments.context,
+                  "The tokens that a decoder's cache holds; at most 2048 by default")
+      ->check(CLI::PositiveNumber)
+      ->needs(decoder);
+  compile.add_option("--dtype", arguments.dtype, "float32, float16 or bfloat16")->needs(decoder);
+  compile.add_option("--quantize", arguments.quantize, "int8 or int4")->needs(decoder);
+
   CLI::App& inspect = model_command(app, "inspect", "Show the graph, the fused groups and the kernels",
                                     arguments, tool::inspect);
   inspect.add_option("--target", arguments.target,
@@ -63,12 +85,7 @@ int parse_and_run(int argc, char** argv) {
 
   app.add_subcommand("generate", "Generate text with a language model");
   // Tokenizers and the model hub are Python's.
-  if (argc > 1 && std::string_view(argv[1]) == "generate") {
-    std::vector<const char*> words{"python3", "-P", "-m", "treadle"};
-    words.append_range(std::span(argv + 1, argc));
-    execvp(words[0], const_cast<char**>(words.data()));
-    throw std::system_error(errno, std::generic_category(), "generate needs python3");
-  }
+  if (argc > 1 && std::string_view(argv[1]) == "generate") tool::hand_to_python({argv + 1, argv + argc});
 
   CLI11_PARSE(app, argc, argv);
   return 0;

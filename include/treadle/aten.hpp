@@ -151,6 +151,15 @@ class TREADLE_API Function {
   std::shared_ptr<State> state_;
 };
 
+/// Writes a .treadle file from a program of torch.export. `data` holds the bytes of its weights and state.
+TREADLE_API std::vector<std::string> save_program(const std::string& description,
+                                                  const std::vector<Tensor>& data,
+                                                  const std::filesystem::path& path,
+                                                  const SaveOptions& options);
+
+/// Throws if such a program, which has no weights, cannot be built.
+TREADLE_API void check_program(const std::string& description);
+
 /// A hash that tells whether host memory has changed.
 TREADLE_API std::string fingerprint(std::span<const std::byte> content);
 

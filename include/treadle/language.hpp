@@ -46,6 +46,13 @@ class TREADLE_API LanguageModel {
   /// Reads an ONNX decoder, or a `.json` file that the Python package has exported.
   static LanguageModel load(const std::filesystem::path& path, const LanguageOptions& options = {});
 
+  /// Writes such a decoder as a .treadle file, whose state is a cache for `options.context` tokens. As a
+  /// Model it takes I32 "tokens" [1, count], which follow those of earlier runs, and gives the last one's
+  /// "logits".
+  static std::vector<std::string> compile(const std::filesystem::path& model,
+                                          const std::filesystem::path& output, const LanguageOptions& options,
+                                          const SaveOptions& saving = {});
+
   const DeviceInfo& device() const;
 
   /// Starts on a batch of prompts, and drops any earlier one. The number that it gives is for `next`.

@@ -96,7 +96,7 @@ struct Inspection {
   std::vector<KernelSource> kernels;
 };
 
-/// Compiles an ONNX file with no device. `target` is "webgpu", for what every such device has, or an NVIDIA
+/// Compiles a model's file with no device. `target` is "webgpu", for what every such device has, or an NVIDIA
 /// architecture such as "sm_90". `disable` is as in Options.
 TREADLE_API Inspection inspect(const std::filesystem::path& path, const std::string& target,
                                const std::vector<std::string>& disable = {});
@@ -146,23 +146,49 @@ struct Options {
   bool tune = false;
 };
 
+/// The values that a dynamic size may have, with both ends.
+struct Bounds {
+  std::int64_t least = 1;
+  std::int64_t most = INT32_MAX;
+};
+
+struct SaveOptions {
+  /// What to store plans for: "webgpu" for browsers, an NVIDIA architecture such as "sm_90", or a device's
+  /// id. The default is "webgpu", if browsers can run the model. Any other device compiles the file's graph.
+  std::optional<std::vector<std::string>> targets{};
+  /// By the names of dynamic sizes. One that has a single value is compiled as a constant.
+  std::map<std::string, Bounds> sizes{};
+};
+
+/// Writes a .treadle file from an ONNX file or another .treadle file. Gives the targets that it has plans
+/// for.
+TREADLE_API std::vector<std::string> compile(const std::filesystem::path& model,
+                                             const std::filesystem::path& output,
+                                             const SaveOptions& options = {});
+
 /// A model that is compiled for one device. Calls from several threads take turns.
 class TREADLE_API Model {
  public:
-  /// Reads an ONNX file, and the external data beside it.
+  /// Reads a .treadle file, or an ONNX file and the external data beside it.
   static Model load(const std::filesystem::path& path, const Options& options = {});
-  /// Reads an ONNX model from memory. `external_data` holds the bytes of each file that it names, and the
+  /// Reads either from memory. `external_data` holds the bytes of each file that an ONNX model names, and the
   /// model may keep those tensors.
-  static Model parse(std::span<const std::byte> onnx, const Tensors& external_data = {},
+  static Model parse(std::span<const std::byte> bytes, const Tensors& external_data = {},
                      const Options& options = {});
 
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  /// The bounds that a .treadle file gives its dynamic sizes.
+  const std::map<std::string, Bounds>& sizes() const;
   const DeviceInfo& device() const;
 
   /// Takes a tensor for each input, by name, and gives a new one for each output. An input may be on the
   /// model's device, and the outputs that `on_device` names stay there.
   Tensors run(const Tensors& inputs, const std::vector<std::string>& on_device = {}) const;
+  /// Puts the model's state, such as a key-value cache, back as it was when it was loaded.
+  void reset() const;
+  /// As `compile` of the model's file, whose default targets then include this device.
+  std::vector<std::string> save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
   /// Runs the model and gives the device's time for each launch.
   Profile profile(const Tensors& inputs) const;
   Inspection inspect() const;

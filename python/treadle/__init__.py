@@ -1,5 +1,7 @@
 """Runs machine-learning models on any GPU."""
 
+from pathlib import Path
+
 from treadle import onnxruntime as onnxruntime
 from treadle._array import DeviceArray
 from treadle._core import (
@@ -20,8 +22,13 @@ from treadle._core import (
 from treadle._core import IndexError as IndexError
 from treadle._language.model import Answer, LanguageModel
 from treadle._model import Model, inspect, load
+from treadle._saving import compile as compile
+from treadle._saving import compile_decoder, export
 
-# IndexError is left out, so that a star import does not hide the built-in.
+cmake_prefix_path = str(Path(__file__).parent)
+"""Where `find_package(treadle)` finds the library and its headers."""
+
+# IndexError and compile are left out, so that a star import does not hide the built-ins.
 __all__ = [
     "Answer",
     "Device",
@@ -39,7 +46,9 @@ __all__ = [
     "Statistics",
     "TensorInfo",
     "UnsupportedError",
+    "compile_decoder",
     "devices",
+    "export",
     "inspect",
     "load",
 ]

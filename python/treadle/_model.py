@@ -1,6 +1,8 @@
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -8,6 +10,7 @@ import numpy as np
 
 from treadle import _core
 from treadle._array import DeviceArray
+from treadle._saving import Location, Sizes, compile, names, save_options
 
 # Each value is whatever NumPy takes as an array, a DeviceArray, or an array that has DLPack.
 Inputs = Mapping[str, object]
@@ -21,6 +24,7 @@ class Model:
         self.inputs = compiled.inputs
         self.outputs = compiled.outputs
         self.device = compiled.device
+        self.sizes = {name: (x.least, x.most) for name, x in compiled.sizes.items()}
         self._dtypes = {info.name: info.dtype for info in self.inputs}
 
     def run(self, inputs: Inputs, *, on_device: bool | Iterable[str] = False) -> dict[str, Any]:
@@ -30,8 +34,18 @@ class Model:
         """
         if isinstance(on_device, bool):
             on_device = [info.name for info in self.outputs] if on_device else []
-        outputs = self._compiled.run(self._arrays(inputs), _names(on_device))
+        outputs = self._compiled.run(self._arrays(inputs), names(on_device))
         return {name: DeviceArray(x) if isinstance(x, _core.Tensor) else x for name, x in outputs.items()}
+
+    def reset(self) -> None:
+        """Puts the model's state, such as a key-value cache, back as it was when it was loaded."""
+        self._compiled.reset()
+
+    def save(
+        self, path: Location, *, targets: Iterable[str] | None = None, sizes: Sizes | None = None
+    ) -> list[str]:
+        """As `treadle.compile` of the model's file, whose default targets then include this device."""
+        return self._compiled.save(path, save_options(targets, sizes))
 
     def to_device(self, inputs: Inputs) -> dict[str, DeviceArray]:
         """Copies some of the model's inputs to its device, for many runs."""
@@ -88,19 +102,19 @@ def load(
     tune: bool = False,
     disable: Iterable[str] = (),
 ) -> Model:
-    """Compiles an ONNX file.
+    """Reads a .treadle file, or compiles an ONNX or a .pt2 file.
 
     `driver` is "cuda", "vulkan", "webgpu" or a device's id; the default is TREADLE_DRIVER, then the best.
     With `tune`, the first run with each set of sizes times several kernels a group, and keeps the best.
     `disable` names features of the device to do without, or "limits" or "fusion".
     """
-    return Model(_core.load(path, driver or "", _names(disable), tune))
+    if Path(path).suffix == ".pt2":
+        with tempfile.TemporaryDirectory() as folder:
+            compile(path, converted := Path(folder, "model.treadle"), targets=())
+            return load(converted, driver, tune=tune, disable=disable)
+    return Model(_core.load(path, driver or "", names(disable), tune))
 
 
 def inspect(path: str | os.PathLike[str], target: str, *, disable: Iterable[str] = ()) -> _core.Inspection:
-    """Compiles an ONNX file with no device, for "webgpu" or an NVIDIA architecture such as "sm_90"."""
-    return _core.inspect(path, target, _names(disable))
-
-
-def _names(names: Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    """Compiles a model's file with no device, for "webgpu" or an NVIDIA architecture such as "sm_90"."""
+    return _core.inspect(path, target, names(disable))

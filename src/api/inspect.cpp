@@ -1,25 +1,14 @@
 #include "api/inspect.hpp"
 
+#include "api/save.hpp"
 #include "api/signature.hpp"
+#include "api/targets.hpp"
 #include "base/check.hpp"
 #include "emit/emit.hpp"
+#include "frontends/onnx/importer.hpp"
+#include "graph/copy.hpp"
 
 namespace treadle {
-namespace {
-
-kernel::Capabilities capabilities_of(const std::string& target) {
-  for (const int level : {75, 80, 86, 89, 90, 100, 120}) {
-    if (target == format("sm_{}", level)) return kernel::cuda_capabilities(level);
-  }
-  check(target == "webgpu",
-        "there is no target '{}'; choose webgpu, or one of sm_75, sm_80, sm_86, sm_89, sm_90, sm_100 and "
-        "sm_120",
-        target);
-  return {};
-}
-
-}  // namespace
-
 void add_plan(Inspection& inspection, const plan::Plan& plan, const kernel::Capabilities& capabilities) {
   inspection.graph += plan.listing;
   const auto earlier = static_cast<int>(inspection.kernels.size());
@@ -50,7 +39,12 @@ Inspection inspect(const std::filesystem::path& path, const std::string& target,
                    const std::vector<std::string>& disable) {
   kernel::Capabilities capabilities = capabilities_of(target);
   const CompileOptions options = without(disable, capabilities);
-  return inspect(compile(*onnx::Importer(path).import({}), capabilities, options), capabilities);
+  if (!is_treadle_file(path))
+    return inspect(compile(*onnx::Importer(path).import({}), capabilities, options), capabilities);
+  const file::Contents contents = read_contents(path);
+  check<UnsupportedError>(!contents.onnx, "{}", contents.not_for_browsers);
+  const auto graph = graph::copy(*contents.programs.back().graph);
+  return inspect(plan_program(*graph, contents.outputs.size(), capabilities, options), capabilities);
 }
 
 }  // namespace treadle

@@ -111,14 +111,8 @@ struct LanguageModel::State {
 };
 
 LanguageModel LanguageModel::load(const std::filesystem::path& path, const LanguageOptions& options) {
-  check(options.weight_bits == 0 || options.weight_bits == 4 || options.weight_bits == 8,
-        "weights may have 4 or 8 bits, not {}", options.weight_bits);
-  check(options.context > 0 && options.context <= 1 << 30, "a context cannot have {} tokens",
-        options.context);
   LanguageModel model;
-  model.state_.reset(new State{
-      {(path.extension() == ".json" ? language::exported_decoder : language::onnx_decoder)(path), options},
-      options.context});
+  model.state_.reset(new State{{language::open_decoder(path, options), options}, options.context});
   return model;
 }
 

@@ -6,17 +6,17 @@
 
 namespace treadle {
 
-Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const Tensors& given,
+Arguments match_inputs(const std::vector<Declared>& declared, const Tensors& given,
                        const DeviceInfo& device) {
   const auto names = [&] {
     return join(declared, ", ", [](const auto& input) { return format("'{}'", input.name); });
   };
   for (const auto& [name, tensor] : given) {
-    if (!std::ranges::contains(declared, name, &onnx::DeclaredInput::name))
+    if (!std::ranges::contains(declared, name, &Declared::name))
       fail("the model has no input '{}'; its inputs are {}", name, names());
   }
   Arguments arguments;
-  for (const onnx::DeclaredInput& input : declared) {
+  for (const Declared& input : declared) {
     const auto found = given.find(input.name);
     if (found == given.end()) fail("input '{}' is missing; the model's inputs are {}", input.name, names());
     const Tensor& tensor = arguments.tensors.emplace_back(found->second);
@@ -40,6 +40,16 @@ Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const T
     }
   }
   return arguments;
+}
+
+void check_bounds(const std::map<std::string, Bounds>& bounds, const Sizes& sizes) {
+  for (const auto& [name, size] : sizes) {
+    const auto found = bounds.find(name);
+    if (found == bounds.end()) continue;
+    const auto [least, most] = found->second;
+    check(size >= least && size <= most, "the size '{}' must be from {} to {}, not {}", name, least, most,
+          size);
+  }
 }
 
 TensorInfo describe_tensor(const std::string& name, DType dtype, const Shape& shape) {

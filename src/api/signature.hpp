@@ -2,7 +2,7 @@
 
 #include <treadle/treadle.hpp>
 
-#include "frontends/onnx/importer.hpp"
+#include "graph/declared.hpp"
 
 namespace treadle {
 
@@ -13,8 +13,10 @@ struct Arguments {
 };
 
 /// Throws an InputError that names the first name, dtype, shape or device that does not fit.
-Arguments match_inputs(const std::vector<onnx::DeclaredInput>& declared, const Tensors& given,
-                       const DeviceInfo& device);
+Arguments match_inputs(const std::vector<Declared>& declared, const Tensors& given, const DeviceInfo& device);
+
+/// Throws an InputError for a size that is outside its bounds.
+void check_bounds(const std::map<std::string, Bounds>& bounds, const Sizes& sizes);
 
 TensorInfo describe_tensor(const std::string& name, DType dtype, const Shape& shape);
 

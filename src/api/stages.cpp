@@ -1,7 +1,6 @@
 #include "api/stages.hpp"
 
 #include <algorithm>
-#include <random>
 #include <ranges>
 
 #include "base/check.hpp"
@@ -199,8 +198,6 @@ Stages::Stages(onnx::Importer importer, Compiler compiler, bool always_fixed)
       compiler_(std::move(compiler)),
       always_fixed_(always_fixed),
       input_count_(importer_->inputs().size()) {
-  std::random_device source;
-  entropy_ = std::uniform_int_distribution<std::uint64_t>()(source);
   try {
     Run(*this, nullptr, false, {}, nullptr).finish();
   } catch (const Interruption&) {
@@ -209,7 +206,7 @@ Stages::Stages(onnx::Importer importer, Compiler compiler, bool always_fixed)
     return;
   }
   most_spare_stages_ = 8;
-  if (!always_fixed && std::ranges::all_of(importer_->inputs(), is_static, &onnx::DeclaredInput::shape))
+  if (!always_fixed && std::ranges::all_of(importer_->inputs(), is_static, &Declared::shape))
     importer_.reset();
 }
 

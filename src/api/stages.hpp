@@ -1,29 +1,20 @@
 #pragma once
 
-#include "api/signature.hpp"
-#include "runtime/executable.hpp"
+#include "api/runner.hpp"
+#include "frontends/onnx/importer.hpp"
 
 namespace treadle {
 
 /// The plans of one ONNX model. Wherever the importer needs a value that depends on data, a stage ends: its
 /// plan gives that value, and keeps on the device what later stages need. The answers so far pick the next
 /// stage. Most models have one.
-class Stages {
+class Stages final : public Runner {
  public:
-  using Plan = std::shared_ptr<runtime::Executable>;
-  using GraphMaker = std::function<std::unique_ptr<graph::Graph>()>;
-  /// It gets the plan's inputs if all sizes are fixed.
-  using Compiler = std::function<Plan(const GraphMaker&, const std::optional<std::vector<Tensor>>&)>;
-
   /// Compiles the first stage, if it can. With `always_fixed`, each set of sizes gets plans of its own.
   Stages(onnx::Importer importer, Compiler compiler, bool always_fixed);
 
-  const std::vector<TensorInfo>& outputs() const { return outputs_; }
-  /// The plans that last led to the outputs.
-  const std::vector<Plan>& latest() const { return latest_; }
-
-  /// The outputs that are `kept` stay on the device. Launches are timed into a `profile`, if there is one.
-  std::vector<Tensor> run(const Arguments& arguments, const std::vector<bool>& kept, Profile* profile);
+  std::vector<Tensor> run(const Arguments& arguments, const std::vector<bool>& kept,
+                          Profile* profile) override;
 
  private:
   class Run;
@@ -48,14 +39,10 @@ class Stages {
   Compiler compiler_;
   bool always_fixed_;
   std::size_t input_count_;
-  std::vector<TensorInfo> outputs_;
   /// Sizes whose values some op needs while it is built.
   std::set<std::string> pinned_;
   std::map<std::string, Stage> stages_;
-  std::vector<Plan> latest_;
   std::size_t most_spare_stages_ = 64;
-  std::uint64_t runs_ = 0;
-  std::uint64_t entropy_;
 };
 
 }  // namespace treadle

@@ -39,6 +39,8 @@ struct Capabilities {
   /// Masks off "f16", "int64", "subgroups", "matrices", "warpgroups", "async" (copies), or "limits"
   /// (those above WebGPU's defaults).
   void disable(std::string_view name);
+
+  friend bool operator==(const Capabilities&, const Capabilities&) = default;
 };
 
 /// What every NVIDIA device of a compute capability, such as 86, offers.

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <treadle/language.hpp>
 
 #include "ops/decoding.hpp"
 
@@ -39,5 +40,7 @@ class Decoder {
 /// docs/architecture.md gives the format.
 std::unique_ptr<Decoder> exported_decoder(const std::filesystem::path& path);
 std::unique_ptr<Decoder> onnx_decoder(const std::filesystem::path& path);
+/// Checks the options, and opens either.
+std::unique_ptr<Decoder> open_decoder(const std::filesystem::path& path, const LanguageOptions& options);
 
 }  // namespace treadle::language

@@ -16,10 +16,11 @@ void overwrite(Value target, Value value) {
   target->graph->outputs.push_back({"written", graph::assign(target, value, axes_of(target->shape))});
 }
 
-void build_pass(graph::Graph& graph, Decoder& decoder, WeightStore& weights, Value tokens,
-                const Context& context, bool with_logits) {
+/// Gives the logits. The graph's outputs are the writes to the caches.
+Value build_pass(graph::Graph& graph, Decoder& decoder, WeightStore& weights, Value tokens,
+                 const Context& context, const Sym& capacity = Sym::size("capacity") * kCacheStep) {
   Values caches;
-  const Value logits = decoder.logits({graph, tokens, context, Sym::size("capacity") * kCacheStep, &caches});
+  const Value logits = decoder.logits({graph, tokens, context, capacity, &caches});
   check<UnsupportedError>(!caches.empty(), "the model has no attention whose keys and values can be cached");
   graph.outputs = {{"logits", logits}};
   for (const Value cache : caches) graph.outputs.push_back({"cache", cache});
@@ -34,7 +35,41 @@ void build_pass(graph::Graph& graph, Decoder& decoder, WeightStore& weights, Val
   const Value prepared = cast(graph.outputs[0].value, DType::F32);
   graph.outputs.erase(graph.outputs.begin());
   graph.source = "the logits";
-  if (with_logits) overwrite(graph::input(graph, "logits", DType::F32, prepared->shape), prepared);
+  return prepared;
+}
+
+void write_logits(Value logits) {
+  overwrite(graph::input(*logits->graph, "logits", DType::F32, logits->shape), logits);
+}
+
+Context consecutive(graph::Graph& graph, const Shape& shape, const Sym& earlier) {
+  return {graph::positions(graph, DType::I32, shape, earlier + axes_of(shape)[1]), earlier + shape[1],
+          earlier, true};
+}
+
+/// The last of the rows along axis 1 of `x`. What works on each row alone is done for that one only.
+Value last_row(Value x) {
+  const auto take = [](Value y, int axis) { return graph::slice(y, axis, y->shape[axis] - 1, 1); };
+  const std::function<Value(Value, int)> last = [&](Value y, int axis) {
+    if (y->shape[axis] == 1) return y;
+    Shape shape = y->shape;
+    shape[axis] = 1;
+    if (y->kind == graph::Kind::Map) {
+      Values inputs;
+      for (const Value input : y->inputs) inputs.push_back(last(input, axis));
+      return graph::map(y->fn, y->dtype, inputs);
+    }
+    // Axes of extent 1 may come and go around [count, vocabulary].
+    const auto is_table = [&](Value z) {
+      return z->rank() >= 2 && z->shape.back() == x->shape[2] && z->shape[z->rank() - 2] == x->shape[1] &&
+             z->count() == x->count();
+    };
+    if (graph::only_reshapes(y) && is_table(y) && is_table(y->inputs[0]))
+      return graph::reshape(last(y->inputs[0], y->inputs[0]->rank() - 2), shape);
+    if (!graph::is_matmul(y) || !is_table(y) || y->inputs[0]->rank() != y->rank()) return take(y, axis);
+    return graph::contract(take(y->inputs[0], axis), y->inputs[1], shape, y->roles);
+  };
+  return last(x, 1);
 }
 
 }  // namespace
@@ -51,15 +86,23 @@ void build_prompt(graph::Graph& graph, Decoder& decoder, WeightStore& weights, b
   const Shape shape{1, Sym::size("count")};
   const Value tokens = graph::input(graph, "tokens", DType::I32, shape);
   graph::input(graph, "positions", DType::I32, {1, 1});
-  const Value positions = graph::positions(graph, DType::I32, shape, floor_size() + axes_of(shape)[1]);
-  build_pass(graph, decoder, weights, tokens, {positions, floor_size() + shape[1], floor_size(), true},
-             with_logits);
+  const Value logits = build_pass(graph, decoder, weights, tokens, consecutive(graph, shape, floor_size()));
+  if (with_logits) write_logits(logits);
+}
+
+void build_continuation(graph::Graph& graph, Decoder& decoder, WeightStore& weights, const Sym& count,
+                        const Sym& earlier, int64_t context) {
+  const Value tokens = graph::input(graph, "tokens", DType::I32, {1, count});
+  const Value logits = build_pass(graph, decoder, weights, tokens, consecutive(graph, tokens->shape, earlier),
+                                  round_up(context, kCacheStep));
+  graph.outputs.insert(graph.outputs.begin(),
+                       {"logits", graph::reshape(last_row(logits), {1, logits->shape[2]})});
 }
 
 void build_step(graph::Graph& graph, Decoder& decoder, WeightStore& weights, int64_t rows) {
   const Value tokens = graph::input(graph, "tokens", DType::I32, {row_count(rows), 1});
   const Value positions = graph::input(graph, "positions", DType::I32, tokens->shape);
-  build_pass(graph, decoder, weights, tokens, {positions, Sym::size("span"), floor_size()}, true);
+  write_logits(build_pass(graph, decoder, weights, tokens, {positions, Sym::size("span"), floor_size()}));
 }
 
 void build_sampler(graph::Graph& graph, SamplerKind kind, int64_t rows, int64_t vocabulary) {

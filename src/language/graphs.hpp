@@ -31,6 +31,11 @@ void build_prompt(graph::Graph& graph, Decoder& decoder, WeightStore& weights, b
 /// A token for each row, at positions that are on the device. Rows are fixed unless `rows` is 0.
 void build_step(graph::Graph& graph, Decoder& decoder, WeightStore& weights, int64_t rows);
 
+/// For a .treadle file. Its inputs are one row of `count` tokens, which follow `earlier` others, and caches
+/// for `context` tokens. Its first output is the logits after the last token.
+void build_continuation(graph::Graph& graph, Decoder& decoder, WeightStore& weights, const Sym& count,
+                        const Sym& earlier, int64_t context);
+
 struct SamplerKind {
   bool draws;
   bool top_k;

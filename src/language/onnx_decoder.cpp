@@ -106,7 +106,7 @@ class OnnxDecoder final : public Decoder {
 
  private:
   onnx::Importer importer_;
-  std::vector<onnx::DeclaredInput> inputs_;
+  std::vector<Declared> inputs_;
   bool appends_;
 };
 

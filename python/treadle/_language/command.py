@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from treadle._core import Error
-from treadle._language.model import DTYPES, LanguageModel, Prompt, Settings
+from treadle._language.files import DTYPES
+from treadle._language.model import LanguageModel, Prompt, Settings
 
 
 def _parser() -> argparse.ArgumentParser:

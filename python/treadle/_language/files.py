@@ -8,6 +8,8 @@ from typing import Any
 
 from treadle._core import InputError
 
+DTYPES = ("float32", "float16", "bfloat16")
+_BITS = {None: 0, "int8": 8, "int4": 4}
 _SETTINGS = ["*.json", "*.jinja"]
 
 
@@ -24,6 +26,32 @@ class Source:
             return dict(json.loads(path.read_bytes())) if path.exists() else {}
         except (ValueError, TypeError) as error:
             raise InputError(f"'{path}' is not a JSON object: {error}") from error
+
+    def context_length(self) -> int:
+        config = self.settings("config.json")
+        config = config.get("text_config", config) | self.settings("genai_config.json").get("model", {})
+        rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+        limits = [config.get(name) for name in ("max_position_embeddings", "n_positions", "context_length")]
+        if rope.get("rope_type", rope.get("type")) in ("longrope", "su"):
+            limits += [x.get("original_max_position_embeddings") for x in (config, rope)]
+        return int(min(filter(None, limits), default=1 << 20))
+
+
+def weight_bits(quantize: str | None) -> int:
+    if quantize not in _BITS:
+        raise InputError(f"quantize must be 'int8' or 'int4', not {quantize!r}")
+    return _BITS[quantize]
+
+
+def find_with_dtype(model: str | os.PathLike[str], dtype: object) -> tuple[Source, str | None]:
+    """The dtype may be PyTorch's, and comes back as a name."""
+    name = None if dtype is None else str(dtype).removeprefix("torch.")
+    if name not in (None, *DTYPES):
+        raise InputError(f"dtype must be one of {', '.join(DTYPES)}, not {name!r}")
+    source = find(model)
+    if source.onnx and name:
+        raise InputError("an ONNX model has the dtype that it was saved with")
+    return source, name
 
 
 def find(model: str | os.PathLike[str]) -> Source:

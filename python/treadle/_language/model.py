@@ -17,16 +17,13 @@ from numpy.typing import NDArray
 from treadle import _core
 from treadle._language import cache, files
 from treadle._language.progress import progress
-from treadle._model import _names
+from treadle._saving import names
 
 if TYPE_CHECKING:
     from treadle._language.text import Text
 
 Prompt = str | Sequence[Mapping[str, str]] | Sequence[int]
 """Text, the messages of a chat, or tokens."""
-
-DTYPES = ("float32", "float16", "bfloat16")
-BITS = {None: 0, "int8": 8, "int4": 4}
 
 
 class Settings(TypedDict, total=False):
@@ -72,16 +69,6 @@ class Stream:
         return next(self._pieces)
 
 
-def _context_length(source: files.Source) -> int:
-    config = source.settings("config.json")
-    config = config.get("text_config", config) | source.settings("genai_config.json").get("model", {})
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    limits = [config.get(name) for name in ("max_position_embeddings", "n_positions", "context_length")]
-    if rope.get("rope_type", rope.get("type")) in ("longrope", "su"):
-        limits += [x.get("original_max_position_embeddings") for x in (config, rope)]
-    return int(min(filter(None, limits), default=1 << 20))
-
-
 def _tokens(values: Iterable[Any]) -> list[int]:
     try:
         if isinstance(values, bytes):
@@ -112,21 +99,14 @@ class LanguageModel:
         quantize: str | None = None,
         disable: Iterable[str] = (),
     ) -> None:
-        if quantize not in BITS:
-            raise _core.InputError(f"quantize must be 'int8' or 'int4', not {quantize!r}")
-        dtype = None if dtype is None else str(dtype).removeprefix("torch.")
-        if dtype not in (None, *DTYPES):
-            raise _core.InputError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")
-        self._source = source = files.find(model)
-        if source.onnx and dtype:
-            raise _core.InputError("an ONNX model has the dtype that it was saved with")
-        self.context_length = _context_length(source)
+        bits = files.weight_bits(quantize)
+        source, dtype = files.find_with_dtype(model, dtype)
+        self._source = source
+        self.context_length = source.context_length()
 
         def load(path: Path) -> _core.LanguageModel:
             with progress("Loading the weights"):
-                return _core.LanguageModel.load(
-                    path, driver or "", _names(disable), BITS[quantize], self.context_length
-                )
+                return _core.LanguageModel.load(path, driver or "", names(disable), bits, self.context_length)
 
         self._compiled = load(source.onnx) if source.onnx else cache.load_exported(source.folder, dtype, load)
         self._turn = threading.Lock()

@@ -33,8 +33,24 @@ DTYPES = {
 }
 
 
+# The ops that only exported programs hold. The order of a tensor's axes in memory means nothing here.
+_EXPORTED_ROWS = {
+    "aten::matmul": "whole_matmul",
+    "aten::scaled_dot_product_attention": "whole_attention",
+    "dim_order_ops::_to_dim_order_copy": "_to_copy",
+    "dim_order_ops::_clone_dim_order": "clone",
+    "dim_order_ops::_empty_dim_order": "empty",
+}
+
+
+def _op_of(node: Node) -> OpOverload | None:
+    """ExecuTorch's edge dialect wraps each op."""
+    ops = (node.target, getattr(node.target, "_op", None))
+    return next((op for op in ops if isinstance(op, OpOverload)), None)
+
+
 def schema_arguments(node: Node) -> list[torch.Argument]:
-    return list(node.target._schema.arguments) if isinstance(node.target, OpOverload) else []
+    return list(op._schema.arguments) if (op := _op_of(node)) else []
 
 
 def tensors_of(node: Node) -> list[torch.Tensor]:
@@ -45,10 +61,17 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
 
 
 def row_of(node: Node) -> str:
-    if isinstance(node.target, OpOverload):
-        op = node.target
-        return str(op.overloadpacket.__name__ if op.namespace == "aten" else op.name())
-    return "size." + getattr(node.target, "__name__", "")
+    op = _op_of(node)
+    if op is None:
+        return "size." + getattr(node.target, "__name__", "")
+    if op.namespace != "aten" or op.name() in _EXPORTED_ROWS:
+        return _EXPORTED_ROWS.get(op.name(), op.name())
+    name = str(op.overloadpacket.__name__)
+    return (
+        name.removesuffix("_copy")
+        if torch.Tag.view_copy in op.tags and not _core.has_aten_row(name)
+        else name
+    )
 
 
 def _order(tensor: torch.Tensor) -> list[int]:
@@ -87,7 +110,13 @@ def describe(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[No
             given["dtype"] = tensors_of(node)[0].dtype
         references[node] = {"value": len(inputs) + len(steps)}
         arguments = {name: _encode(value, references) for name, value in given.items()}
-        steps.append({"op": row_of(node), "source": f"{node.target} '{node.name}'", "arguments": arguments})
+        steps.append(
+            {
+                "op": row_of(node),
+                "source": f"{_op_of(node) or node.target} '{node.name}'",
+                "arguments": arguments,
+            }
+        )
     return json.dumps(
         {"nodes": steps, "outputs": [{**references[x], "order": _order(x.meta["val"])} for x in outputs]}
     )

@@ -102,6 +102,10 @@ Table window_table();
 Table optimizer_table();
 /// The ops that PyTorch itself does for eager tensors, such as views. Graphs need rows for them.
 Table view_table();
+/// The quantised weights of exported programs.
+Table quantized_table();
+/// Composite ops, which an exported program keeps whole only where their rows can be built.
+Table composite_table();
 
 /// A tensor with no axes as one of a single element.
 inline Value with_axis(Value x) { return x->rank() == 0 ? ops::unsqueeze(x, {0}) : x; }

@@ -22,7 +22,11 @@ const Table& eager_table() {
 }
 
 const Row* find_row(std::string_view op, bool eager = false) {
-  static const Table views = view_table();
+  static const Table views = [] {
+    Table merged = view_table();
+    for (const auto part : {quantized_table, composite_table}) merged.merge(part());
+    return merged;
+  }();
   if (const auto found = eager_table().find(op); found != eager_table().end()) return &found->second;
   const auto found = views.find(op);
   return eager || found == views.end() ? nullptr : &found->second;

@@ -87,6 +87,16 @@ Argument attend_backward(Call& in) {
 
 }  // namespace
 
+Table composite_table() {
+  const auto whole_attention = [](Call& in) {
+    const AttentionOptions options = options_of(in);
+    check<UnsupportedError>(options.dropout == 0, "dropout is not supported");
+    return attention(in[0], in[1], in[2], options);
+  };
+  return {{"whole_attention", whole_attention},
+          {"whole_matmul", [](Call& in) { return matmul(in[0], in[1]); }}};
+}
+
 Table product_table() {
   return {
       {"_scaled_dot_product_cudnn_attention", attend(9, 6, true)},

@@ -8,13 +8,13 @@
 namespace treadle::onnx {
 namespace {
 
-DeclaredInput declared_input(const onnx_ValueInfoProto* info) {
+Declared declared_input(const onnx_ValueInfoProto* info) {
   const std::string name(text(onnx_ValueInfoProto_name(info)));
   const onnx_TypeProto* type = onnx_ValueInfoProto_type(info);
   const onnx_TypeProto_Tensor* tensor = type != nullptr ? onnx_TypeProto_tensor_type(type) : nullptr;
   check<UnsupportedError>(tensor != nullptr && onnx_TypeProto_Tensor_has_shape(tensor),
                           "it is not a tensor of known rank");
-  DeclaredInput input{name, dtype_of(onnx_TypeProto_Tensor_elem_type(tensor)), {}};
+  Declared input{name, dtype_of(onnx_TypeProto_Tensor_elem_type(tensor)), {}};
   for (const auto* dim : repeated(onnx_TensorShapeProto_dim, onnx_TypeProto_Tensor_shape(tensor))) {
     const std::string_view parameter = text(onnx_TensorShapeProto_Dimension_dim_param(dim));
     if (onnx_TensorShapeProto_Dimension_has_dim_value(dim) &&
@@ -76,7 +76,7 @@ std::unique_ptr<graph::Graph> Importer::import(const Sizes& fixed, Oracle* oracl
       graph->require(value - Sym::size(name));
     }
     Values inputs;
-    for (const DeclaredInput& input : inputs_) {
+    for (const Declared& input : inputs_) {
       Shape shape;
       for (const Sym& extent : input.shape) shape.push_back(with_known(extent, known));
       graph->source = format("input '{}'", input.name);
@@ -91,6 +91,9 @@ std::unique_ptr<graph::Graph> Importer::import(const Sizes& fixed, Oracle* oracl
 bool Importer::uses(std::string_view op) const {
   return std::ranges::contains(repeated(onnx_GraphProto_node, file_->graph()), op, op_name);
 }
+
+Bytes Importer::bytes() const { return file_->bytes(); }
+std::map<std::string, Bytes> Importer::external_data() { return file_->all_external_data(); }
 
 void Importer::build(graph::Graph& graph, const Values& inputs) {
   file_->check_unchanged();
@@ -109,8 +112,8 @@ void Importer::add_nodes(graph::Graph& graph, const Values& inputs, Oracle* orac
     check<UnsupportedError>(is_tensor(x), "output '{}' is not a tensor", name);
 }
 
-std::vector<DeclaredInput> Importer::outputs() const {
-  std::vector<DeclaredInput> all;
+std::vector<Declared> Importer::outputs() const {
+  std::vector<Declared> all;
   for (const auto* info : repeated(onnx_GraphProto_output, file_->graph())) {
     try {
       all.push_back(declared_input(info));

@@ -2,18 +2,12 @@
 
 #include <filesystem>
 
+#include "graph/declared.hpp"
 #include "graph/graph.hpp"
 
 namespace treadle::onnx {
 
 class ModelFile;
-
-/// An input as the file declares it. Each extent is a constant or one named size.
-struct DeclaredInput {
-  std::string name;
-  DType dtype;
-  Shape shape;
-};
 
 struct Question {
   graph::Value x;
@@ -47,10 +41,10 @@ class Importer {
   explicit Importer(const std::filesystem::path& path);
   Importer(Bytes model, std::map<std::string, Bytes> external_data);
 
-  const std::vector<DeclaredInput>& inputs() const { return inputs_; }
+  const std::vector<Declared>& inputs() const { return inputs_; }
 
   /// As the file declares them. One that it does not describe counts as an F32 with no axes.
-  std::vector<DeclaredInput> outputs() const;
+  std::vector<Declared> outputs() const;
 
   /// A graph in which the sizes in `fixed` are constants and the others stay symbolic. If it draws random
   /// numbers, it has a further input of two I64: random bits, and the number of the run.
@@ -61,12 +55,16 @@ class Importer {
 
   bool uses(std::string_view op) const;
 
+  /// What the second constructor takes.
+  Bytes bytes() const;
+  std::map<std::string, Bytes> external_data();
+
  private:
   explicit Importer(std::shared_ptr<ModelFile> file);
   void add_nodes(graph::Graph& graph, const graph::Values& inputs, Oracle* oracle);
 
   std::shared_ptr<ModelFile> file_;
-  std::vector<DeclaredInput> inputs_;
+  std::vector<Declared> inputs_;
 };
 
 }  // namespace treadle::onnx

@@ -178,6 +178,32 @@ graph::Value ModelFile::constant(graph::Graph& graph, const onnx_TensorProto* te
   return ops::unpack(graph, biased, shape, 4, 8);
 }
 
+void ModelFile::open_data_of(std::span<const onnx_TensorProto* const> tensors) {
+  for (const auto* tensor : tensors) {
+    if (onnx_TensorProto_data_location(tensor) == onnx_TensorProto_EXTERNAL) external_data(tensor, 0);
+  }
+}
+
+void ModelFile::open_data_of(std::span<const onnx_NodeProto* const> nodes) {
+  for (const auto* node : nodes) {
+    for (const auto* attribute : repeated(onnx_NodeProto_attribute, node)) {
+      if (const auto* tensor = onnx_AttributeProto_t(attribute)) open_data_of({&tensor, 1});
+      if (const auto* body = onnx_AttributeProto_g(attribute)) {
+        open_data_of(repeated(onnx_GraphProto_initializer, body));
+        open_data_of(repeated(onnx_GraphProto_node, body));
+      }
+    }
+  }
+}
+
+std::map<std::string, Bytes> ModelFile::all_external_data() {
+  open_data_of(repeated(onnx_GraphProto_initializer, graph()));
+  open_data_of(repeated(onnx_GraphProto_node, graph()));
+  for (const auto* one : repeated(onnx_ModelProto_functions, model_))
+    open_data_of(repeated(onnx_FunctionProto_node, one));
+  return external_files_;
+}
+
 Bytes ModelFile::open_beside(const std::string& location) {
   check(!path_.empty(), "the external data '{}' was not given", location);
   // A model hub's cache links both files into one folder of blobs, so either folder may hold the data.

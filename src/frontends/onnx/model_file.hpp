@@ -48,11 +48,17 @@ class ModelFile {
 
   graph::Value constant(graph::Graph& graph, const onnx_TensorProto* tensor);
 
+  const Bytes& bytes() const { return bytes_; }
+  /// Opens each file that a tensor names.
+  std::map<std::string, Bytes> all_external_data();
+
   /// The body that the model gives for an op, or else that which ONNX does, if any.
   const onnx_FunctionProto* function(const std::string& op, std::string_view overload) const;
 
  private:
   void parse();
+  void open_data_of(std::span<const onnx_TensorProto* const> tensors);
+  void open_data_of(std::span<const onnx_NodeProto* const> nodes);
   Bytes open_beside(const std::string& location);
   Bytes external_data(const onnx_TensorProto* tensor, std::size_t size);
 

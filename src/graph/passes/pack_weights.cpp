@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "graph/fold.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/primitives.hpp"
@@ -21,6 +23,22 @@ bool needs_packing(const Node& product, int side) {
          !(reads_vectors_along(last) || reads_vectors_along(last - depth_of(product, side).size()));
 }
 
+/// A table of embeddings that a product shares may be the start of its padded copy, which then serves both.
+void share_with_padded_copies(Graph& graph, const std::map<Value, Value>& copies) {
+  std::map<Value, Value> shared;
+  for (const auto& [viewed, copy] : copies) {
+    const Value source = viewed->inputs[0];
+    if (source->kind == Kind::Constant && copy->kind == Kind::Constant &&
+        source->data.size() < copy->data.size() &&
+        std::memcmp(source->data.data(), copy->data.data(), source->data.size()) == 0)
+      shared[source] =
+          view(copy, source->shape, unflatten(flatten(axes_of(source->shape), source->shape), copy->shape));
+  }
+  if (shared.empty()) return;
+  rewrite(graph,
+          [&](Value original, Value node) { return shared.contains(original) ? shared[original] : node; });
+}
+
 }  // namespace
 
 void pack_weights(Graph& graph) {
@@ -36,6 +54,7 @@ void pack_weights(Graph& graph) {
     }
     return rebuild(node, inputs);
   });
+  share_with_padded_copies(graph, done);
 }
 
 }  // namespace treadle::graph
