@@ -1,4 +1,4 @@
-# The importer alone, under libFuzzer and the sanitizers. `./dev fuzz` configures this with Clang.
+# The loaders alone, under libFuzzer and the sanitizers. `./dev fuzz` configures this with Clang.
 cmake_minimum_required(VERSION 4.4)
 project(treadle_fuzz LANGUAGES C CXX)
 
@@ -7,11 +7,15 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(root "${CMAKE_CURRENT_SOURCE_DIR}/../..")
 include("${root}/cmake/dependencies.cmake")
 
-file(GLOB sources CONFIGURE_DEPENDS "${root}/src/base/*.cpp" "${root}/src/graph/*.cpp" "${root}/src/ops/*.cpp"
-     "${root}/src/frontends/onnx/*.cpp")
-add_executable(import_fuzzer importer.cpp mutator.cpp ${sources})
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
-target_include_directories(import_fuzzer PRIVATE "${root}/include" "${root}/src")
-target_compile_options(import_fuzzer PRIVATE -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers})
-target_link_options(import_fuzzer PRIVATE ${sanitizers})
-target_link_libraries(import_fuzzer PRIVATE onnx_schema)
+include_directories("${root}/include" "${root}/src")
+add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers})
+add_link_options(${sanitizers})
+link_libraries(onnx_schema)
+
+file(GLOB shared CONFIGURE_DEPENDS "${root}/src/base/*.cpp" "${root}/src/graph/*.cpp")
+file(GLOB importer CONFIGURE_DEPENDS "${root}/src/ops/*.cpp" "${root}/src/frontends/onnx/*.cpp")
+file(GLOB reader CONFIGURE_DEPENDS "${root}/src/file/*.cpp")
+add_library(shared OBJECT ${shared})
+add_executable(onnx_fuzzer importer.cpp mutator.cpp ${importer} $<TARGET_OBJECTS:shared>)
+add_executable(treadle_fuzzer reader.cpp ${reader} $<TARGET_OBJECTS:shared>)

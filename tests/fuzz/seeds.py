@@ -1,11 +1,17 @@
 """Writes the op harness's small models, and some with control flow, into the folder that it is given."""
 
+import contextlib
+import json
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 
+import file_layout
 import numpy as np
+import treadle
 from further_ops import FURTHER_CASES
 from harness import Graph, f32, i32, i64, normal
 from language_ops import LANGUAGE_CASES
@@ -82,8 +88,29 @@ def models():
     } <domain: "local", opset_import: ["": 20]> Twice (a) => (b) { b = Add(a, a) }""")
 
 
-folder = Path(sys.argv[1])
+def parts_of(path):
+    """As reader.cpp takes them. Kernels and listings, which it does not look into, are cut short."""
+    manifest, blobs = file_layout.read(path.read_bytes())
+    short = [
+        b"text %d" % i if len(x) > 64 and x.isascii() and x[:1] != b"{" else x for i, x in enumerate(blobs)
+    ]
+    for program in manifest["programs"]:
+        del program["plans"][1:]
+    return b"\xff\xfe".join([json.dumps(manifest | {"blobs": []}).encode(), *short])
+
+
+kind, folder = sys.argv[1], Path(sys.argv[2])
 folder.mkdir(parents=True, exist_ok=True)
-for number, model in enumerate(models()):
-    if model.ByteSize() < 8192:
-        (folder / f"{number}.onnx").write_bytes(model.SerializeToString())
+with tempfile.TemporaryDirectory() as scratch:
+    source, saved = Path(scratch, "model.onnx"), Path(scratch, "model.treadle")
+    for number, model in enumerate(models()):
+        if model.ByteSize() >= 8192:
+            continue
+        (source if kind == "treadle" else folder / f"{number}.onnx").write_bytes(model.SerializeToString())
+        if kind == "treadle":
+            with contextlib.suppress(treadle.UnsupportedError):
+                treadle.compile(source, saved, targets=["sm_90"] if number % 8 == 0 else None)
+                (folder / f"{number}.parts").write_bytes(parts_of(saved))
+for stored in (Path(__file__).parents[1] / "files").glob("*.treadle") if kind == "treadle" else ():
+    shutil.copy(stored, folder)
+    (folder / f"{stored.stem}.parts").write_bytes(parts_of(stored))

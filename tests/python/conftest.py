@@ -1,7 +1,11 @@
 import os
+import shutil
+import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
+import treadle
 from harness import DRIVERS, TARGETS
 
 
@@ -10,6 +14,16 @@ def private_cache():
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TREADLE_CACHE"] = folder
         yield
+
+
+@pytest.fixture(scope="session")
+def c_example(tmp_path_factory):
+    """The program of examples/c, built outside the checkout against the installed package."""
+    folder = tmp_path_factory.mktemp("example")
+    shutil.copytree(Path(__file__).parents[2] / "examples/c", folder, dirs_exist_ok=True)
+    for step in ([".", f"-DCMAKE_PREFIX_PATH={treadle.cmake_prefix_path}"], ["--build", "."]):
+        subprocess.run(["cmake", *step], cwd=folder, check=True)
+    return folder / "run_file"
 
 
 @pytest.fixture(params=DRIVERS, ids=str)

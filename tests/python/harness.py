@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import ml_dtypes
@@ -25,11 +25,14 @@ EVERY_FEATURE = ("f16", "int64", "subgroups", "limits")
 class Target:
     driver: str
     disable: tuple = ()
+    saved: bool = False
+    """The model goes through a .treadle file."""
 
     def __str__(self):
-        return "-no-".join((self.driver, *self.disable))
+        return "-no-".join((self.driver, *self.disable)) + ("-saved" if self.saved else "")
 
 
+CHROMIUM = Target("chromium", saved=True)
 DRIVERS = [Target("vulkan"), Target("webgpu")]
 TARGETS = [
     *DRIVERS,
@@ -97,6 +100,14 @@ def load(model, target):
         with tempfile.TemporaryDirectory() as folder:
             onnx.save(model, Path(folder) / "model.onnx")
             return load(Path(folder) / "model.onnx", target)
+    if target.saved:
+        with tempfile.TemporaryDirectory() as folder:
+            treadle.compile(model, path := Path(folder) / "model.treadle")
+            return load(path, replace(target, saved=False))
+    if target.driver == "chromium":
+        import browser
+
+        return browser.Model(model, target.disable)
     compiled = treadle.load(model, target.driver, disable=target.disable)
     if target.driver == "vulkan" and (compiled.device.software or shutil.which("spirv-val")):
         # A plan that depends on data does not exist yet.

@@ -9,7 +9,7 @@ import pytest
 import test_control
 import test_random
 from further_ops import FURTHER_CASES
-from harness import DRIVERS, Graph, check, is_float
+from harness import CHROMIUM, DRIVERS, Graph, Target, check, is_float
 from language_ops import LANGUAGE_CASES
 from op_table import CASES, In
 from test_reductions import OPS as REDUCTIONS
@@ -35,7 +35,8 @@ def build_case(case, dynamic):
 
 def check_case(case, target, dynamic):
     g, outputs = build_case(case, dynamic)
-    dtype = check(g, outputs, target, case.oracle, case.steps).outputs[0].dtype
+    compiled = check(g, outputs, target, case.oracle, case.steps)
+    dtype = compiled.outputs[0].dtype
     floats = [x.dtype for x in g.feeds.values() if is_float(x)]
     if floats and case.op != "Cast" and is_float(np.empty(0, dtype)):
         assert dtype == floats[0]
@@ -59,6 +60,29 @@ def test_language_op(case, target):
 @pytest.mark.parametrize("case", FURTHER_CASES, ids=str)
 def test_further_op(case, driver):
     check_case(case, driver, dynamic=False)
+
+
+def through_files(every):
+    """Cases with targets in turn, for `./dev test`, and all the other pairs for `./dev conformance`."""
+    targets = [CHROMIUM, Target("vulkan", saved=True), Target("chromium", ("subgroups",), saved=True)]
+    pairs = [(case, dynamic) for case in CASES for dynamic in (False, True)]
+    pairs += [(case, False) for case in LANGUAGE_CASES + FURTHER_CASES]
+    return [
+        pytest.param(
+            case,
+            target,
+            dynamic,
+            id=f"{case}-{target}-{'dynamic' if dynamic else 'static'}",
+            marks=() if number % every == turn else pytest.mark.conformance,
+        )
+        for number, (case, dynamic) in enumerate(pairs)
+        for turn, target in enumerate(targets)
+    ]
+
+
+@pytest.mark.parametrize(("case", "target", "dynamic"), through_files(every=7))
+def test_op_through_a_file(case, target, dynamic):
+    check_case(case, target, dynamic)
 
 
 def test_every_op_is_tested_and_documented():
