@@ -69,6 +69,7 @@ if(TREADLE_TESTS)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(treadle_tests ${test_sources})
   target_link_libraries(treadle_tests PRIVATE treadle_objects GTest::gtest_main)
+  set_property(SOURCE tests/cpp/c_api_test.cpp PROPERTY COMPILE_DEFINITIONS TREADLE_TEST_FILES="${PROJECT_SOURCE_DIR}/tests/files")
   # `./dev fuzz` builds this for itself. Here it is only for the linter.
   add_library(fuzz_target OBJECT EXCLUDE_FROM_ALL tests/fuzz/importer.cpp tests/fuzz/mutator.cpp tests/fuzz/reader.cpp)
   target_link_libraries(fuzz_target PRIVATE treadle_objects)

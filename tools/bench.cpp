@@ -28,6 +28,9 @@ Sizes known_sizes(const Model& model, const Tensors& given, const std::vector<st
     for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
       if (input.shape[axis].size >= 0) continue;
       std::int64_t& size = sizes.try_emplace(input.shape[axis].name, -1).first->second;
+      const auto bounds = model.sizes().find(input.shape[axis].name);
+      if (bounds != model.sizes().end() && bounds->second.least == bounds->second.most)
+        size = bounds->second.most;
       if (tensor != given.end() && axis < tensor->second.shape().size()) size = tensor->second.shape()[axis];
     }
   }

@@ -1,6 +1,7 @@
 #include "api/programs.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/check.hpp"
 #include "graph/copy.hpp"
@@ -23,17 +24,20 @@ Programs::Programs(const file::Contents& contents, const DeviceInfo& device, con
 }
 
 void Programs::reset() {
-  std::vector<Tensor> fresh;
-  for (const file::State& state : contents_.state) {
+  for (const auto& [i, state] : std::views::enumerate(contents_.state)) {
     const Tensor host(state.dtype, constants_of(state.shape));
     if (state.initial) {
       std::ranges::copy(state.initial->span(), host.bytes().data());
     } else {
       std::ranges::fill(host.bytes(), std::byte{});
     }
-    fresh.push_back(host.to(device_));
+    if (i == std::ssize(state_)) {
+      state_.push_back(host.to(device_));
+    } else {
+      const Tensor::Memory& memory = *state_[i].memory();
+      memory.device.device->run(std::array{memory.place.transfer(host.bytes())}, nullptr, {});
+    }
   }
-  state_ = std::move(fresh);
   for (const file::Counter& counter : contents_.counters) counters_[counter.name] = 1;
 }
 

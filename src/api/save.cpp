@@ -107,6 +107,11 @@ void settle_bounds(file::Contents& contents, const AllBounds& asked) {
 /// Plans repack weights. The stored graph has been through those passes, so it shares the results.
 void prepare_graphs(file::Contents& contents) {
   const Sizes fixed = single_values(contents.sizes);
+  std::erase_if(contents.programs, [&](const file::Program& program) {
+    return std::ranges::any_of(program.graph->requirements,
+                               [&](const Sym& x) { return proves_less(graph::with_sizes(x, fixed), 0); });
+  });
+  check(contents.onnx || !contents.programs.empty(), "the model does not take the sizes that were given");
   for (Declared& output : contents.outputs) {
     for (Sym& extent : output.shape) extent = graph::with_sizes(extent, fixed);
   }

@@ -118,6 +118,20 @@ def test_bounds_that_the_model_implies_or_rules_out():
             treadle.compile("two.onnx", "two.treadle", sizes=sizes)
 
 
+def test_sizes_that_do_not_go_together():
+    g = Graph()
+    onnx.save(g.model(g.Add(g.input(normal(3), ("a",)), g.input(normal(3), ("b",)))), "two.onnx")
+    treadle.compile("two.onnx", "two.treadle")
+    for where in ("vulkan", "chromium"):
+        with pytest.raises(treadle.InputError, match="does not take a = 3, b = 4"):
+            load("two.treadle", Target(where)).run({"x0": normal(3), "x1": normal(4)})
+    with pytest.raises(treadle.InputError, match="does not take the sizes"):
+        treadle.compile("two.treadle", "two.treadle", sizes={"a": 3, "b": 4})
+    treadle.compile("two.treadle", "two.treadle", sizes={"a": 3, "b": 3})
+    np.testing.assert_array_equal(*treadle.load("two.treadle").run(g.feeds).values(), 2 * normal(3))
+    assert b"median" in command("bench", "two.treadle", "-n", "1")
+
+
 def test_a_tensor_past_the_binding_limit_gets_a_plan_for_its_sizes():
     g = Graph()
     x = np.arange(34_000_000, dtype=np.int32)
