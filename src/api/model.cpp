@@ -38,7 +38,7 @@ struct Model::State {
       return;
     }
     declare(all.inputs);
-    plain.shares_weights = all.programs.size() > 1;
+    plain.shares_weights = all.shares_weights();
     runner = std::make_unique<Programs>(all, device.adapter.info, std::bind_front(&State::stored_plan, this),
                                         compiler(), options.tune);
   }
@@ -64,6 +64,7 @@ struct Model::State {
     const auto found = std::ranges::find_if(
         program.plans, [&](const file::CompiledPlan& x) { return serves(x.capabilities, capabilities); });
     if (found == program.plans.end() || contents->compiler != TREADLE_VERSION || !plain.fuse) return nullptr;
+    check_unchanged();
     plan::Plan plan = timed("reading the plan", found->plan);
     file::check_plan(plan, program, *contents);
     return upload(std::move(plan));

@@ -8,18 +8,19 @@
 
 namespace treadle {
 
-Programs::Programs(const file::Contents& contents, const DeviceInfo& device, const Finder& find,
-                   Compiler compiler, bool always_fixed)
-    : contents_(contents), device_(device), compiler_(std::move(compiler)), always_fixed_(always_fixed) {
+Programs::Programs(const file::Contents& contents, const DeviceInfo& device, Finder find, Compiler compiler,
+                   bool always_fixed)
+    : contents_(contents),
+      device_(device),
+      find_(std::move(find)),
+      compiler_(std::move(compiler)),
+      always_fixed_(always_fixed),
+      plans_(contents.programs.size()) {
   check<UnsupportedError>(!always_fixed || contents.counters.empty(),
                           "a model whose sizes change with each run cannot be tuned");
   for (const auto& [name, dtype, shape] : contents.outputs)
     outputs_.push_back(describe_tensor(name, dtype, shape));
-  for (const file::Program& program : contents.programs) {
-    const Plan stored = find(program);
-    plans_.push_back(stored ? stored : compiler_([&] { return graph::copy(*program.graph); }, std::nullopt));
-  }
-  latest_ = {plans_.back()};
+  latest_ = {general_plan(plans_.size() - 1)};
   reset();
 }
 
@@ -41,19 +42,33 @@ void Programs::reset() {
   for (const file::Counter& counter : contents_.counters) counters_[counter.name] = 1;
 }
 
-std::size_t Programs::program_for(const Sizes& sizes) const {
-  Sym broken;
-  for (std::size_t i = 0; i < plans_.size(); ++i) {
-    if (plans_[i]->accepts(sizes)) return i;
-    const auto& requirements = contents_.programs[i].graph->requirements;
-    const auto found =
-        std::ranges::find_if(requirements, [&](const Sym& x) { return evaluate(x, sizes) < 0; });
-    if (found == requirements.end()) return i;
-    broken = *found;
+const Runner::Plan& Programs::general_plan(std::size_t program) {
+  const file::Program& stored = contents_.programs[program];
+  Plan& plan = plans_[program];
+  if (!plan) plan = find_(stored);
+  if (!plan) plan = compiler_([&] { return graph::copy(*stored.graph); }, std::nullopt);
+  return plan;
+}
+
+std::size_t Programs::program_for(Sizes& sizes) const {
+  const Sizes given = sizes;
+  std::vector<std::string> empty;
+  for (const auto& [name, size] : given) {
+    if (size == 0) sizes.erase(empty.emplace_back(name));
   }
-  fail("the model does not take {}: it needs {} to be 0 or more",
-       join(sizes, ", ", [](const auto& size) { return format("{} = {}", size.first, size.second); }),
-       broken);
+  std::string reason;
+  for (const auto& [i, program] : std::views::enumerate(contents_.programs)) {
+    if (program.empty != empty) continue;
+    if (plans_[i] && plans_[i]->accepts(sizes)) return i;
+    const auto& requirements = program.graph->requirements;
+    const auto broken =
+        std::ranges::find_if(requirements, [&](const Sym& x) { return evaluate(x, sizes) < 0; });
+    if (broken == requirements.end()) return i;
+    reason = format(": it needs {} to be 0 or more", *broken);
+  }
+  fail("the model does not take {}{}",
+       join(given, ", ", [](const auto& size) { return format("{} = {}", size.first, size.second); }),
+       reason);
 }
 
 /// Sizes that are known let a plan split a tensor that is larger than a binding.
@@ -93,8 +108,8 @@ std::vector<Tensor> Programs::run(const Arguments& arguments, const std::vector<
   if (inputs.size() < graph.inputs.size())
     inputs.emplace_back(DType::I64, std::vector<int64_t>{2}, entropy.data());
 
-  latest_ = {!always_fixed_ && plans_[number]->accepts(sizes) ? plans_[number]
-                                                              : fixed_plan(graph, sizes, inputs)};
+  const Plan& general = general_plan(number);
+  latest_ = {!always_fixed_ && general->accepts(sizes) ? general : fixed_plan(graph, sizes, inputs)};
   std::vector<Tensor> outputs = latest_[0]->run(inputs, sizes, kept, profile);
   if (profile == nullptr) counters_ = std::move(advanced);
   return outputs;

@@ -42,6 +42,38 @@ Sizes single_values(const AllBounds& sizes) {
   return fixed;
 }
 
+/// A graph takes each named size to be at least 1, so one that may be 0, such as the length of a past, gets a
+/// program of its own.
+void add_programs_for_empty_inputs(file::Contents& contents, onnx::Importer& importer, const Sizes& fixed) {
+  constexpr std::size_t kMostSizes = 8;
+  std::set<std::string> names;
+  for (const Declared& input : contents.inputs) {
+    for (const Sym& extent : input.shape) {
+      if (!extent.is_constant() && !fixed.contains(extent.atom()->name)) names.insert(extent.atom()->name);
+    }
+  }
+  for (const std::string& name : names | std::views::take(kMostSizes)) {
+    Sizes sizes = fixed;
+    sizes[name] = 0;
+    NoData oracle;
+    try {
+      const auto graph = importer.import(sizes, &oracle);
+      // Sizes that must equal this one are 0 too.
+      Sizes zeros;
+      for (const auto& [declared, port] : std::views::zip(contents.inputs, graph->inputs)) {
+        for (const auto& [named, extent] : std::views::zip(declared.shape, port.value->shape)) {
+          if (!named.is_constant() && extent == 0) zeros[named.atom()->name] = 0;
+        }
+      }
+      const std::vector<std::string> empty(std::from_range, std::views::keys(zeros));
+      if (!std::ranges::contains(contents.programs, empty, &file::Program::empty))
+        contents.programs.insert(contents.programs.begin(), {graph::copy(*graph, zeros), empty});
+    } catch (const NeedsData&) {  // NOLINT(bugprone-empty-catch): the size stays at least 1.
+    } catch (const Error&) {      // NOLINT(bugprone-empty-catch)
+    }
+  }
+}
+
 file::Contents contents_of(onnx::Importer importer, const AllBounds& sizes) {
   file::Contents contents{importer.inputs()};
   NoData oracle;
@@ -49,6 +81,7 @@ file::Contents contents_of(onnx::Importer importer, const AllBounds& sizes) {
     contents.programs.push_back({importer.import(single_values(sizes), &oracle)});
     for (const auto& [name, x] : contents.programs[0].graph->outputs)
       contents.outputs.push_back({name, x->dtype, x->shape});
+    add_programs_for_empty_inputs(contents, importer, single_values(sizes));
   } catch (const NeedsData&) {
     contents.outputs = importer.outputs();
     contents.onnx = file::OnnxFiles{importer.bytes(), importer.external_data()};
@@ -79,18 +112,20 @@ Bounds implied_bounds(const Sym& requirement, const std::string& name) {
       std::ranges::partition_point(values, [&](int64_t n) { return fails_at(Sym::index(0, n) + 1); });
   const auto most =
       std::ranges::partition_point(values, [&](int64_t n) { return !fails_at(Sym::size(name) + n); });
-  return {least == values.end() ? 1 : *least, most == values.end() ? Bounds().most : *most};
+  return {least == values.end() || *least == 1 ? 0 : *least, most == values.end() ? Bounds().most : *most};
 }
 
 /// Gives each size of the inputs the bounds that the model implies, and then those that are `asked` for.
 void settle_bounds(file::Contents& contents, const AllBounds& asked) {
   AllBounds& sizes = contents.sizes;
+  for (const file::Program& program : contents.programs) {
+    for (const std::string& name : program.empty) sizes.try_emplace(name, 0);
+  }
   for (const Declared& input : contents.inputs) {
     for (const Sym& extent : input.shape) {
       if (!extent.is_constant()) sizes.try_emplace(extent.atom()->name, contents.onnx ? 0 : 1);
     }
   }
-  // The last program is the most general.
   for (const Sym& requirement :
        contents.onnx ? std::set<Sym>() : contents.programs.back().graph->requirements) {
     for (const std::string& name : std::views::keys(sizes)) {
@@ -108,7 +143,9 @@ void settle_bounds(file::Contents& contents, const AllBounds& asked) {
 void prepare_graphs(file::Contents& contents) {
   const Sizes fixed = single_values(contents.sizes);
   std::erase_if(contents.programs, [&](const file::Program& program) {
-    return std::ranges::any_of(program.graph->requirements,
+    return std::ranges::any_of(program.empty,
+                               [&](const std::string& x) { return contents.sizes.at(x).least > 0; }) ||
+           std::ranges::any_of(program.graph->requirements,
                                [&](const Sym& x) { return proves_less(graph::with_sizes(x, fixed), 0); });
   });
   check(contents.onnx || !contents.programs.empty(), "the model does not take the sizes that were given");
@@ -120,7 +157,7 @@ void prepare_graphs(file::Contents& contents) {
     program.plans.clear();
     graph::optimize(
         *program.graph, [](graph::Value node) { return schedule::attention_fits({}, node); },
-        contents.programs.size() == 1);
+        !contents.shares_weights());
   }
 }
 
@@ -149,7 +186,7 @@ void add_plans(file::Contents& contents, const std::string& target) {
     for (const auto& capabilities :
          target == "webgpu" ? kinds_of_browser(*program.graph) : std::vector{named}) {
       plan::Plan plan = plan_program(*graph::copy(*program.graph), contents.outputs.size(), capabilities,
-                                     {.shares_weights = contents.programs.size() > 1});
+                                     {.shares_weights = contents.shares_weights()});
       program.plans.push_back({target, capabilities, [plan = std::move(plan)] { return plan; }});
     }
   }

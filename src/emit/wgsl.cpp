@@ -55,7 +55,7 @@ std::string_view pattern(Fn fn, DType operand) {
     case Fn::Ceil: return "ceil({1})";
     case Fn::Round: return "round({1})";
     case Fn::Sqrt: return "sqrt({1})";
-    case Fn::Exp2: return "exp2({1})";
+    case Fn::Exp2: return "power_of_two({1})";
     case Fn::Fma: return "fma({1}, {2}, {3})";
     case Fn::FastMin: return "min({1}, {2})";
     case Fn::FastMax: return "max({1}, {2})";
@@ -92,6 +92,12 @@ class Printer {
     if (uses_subgroups_) text += "enable subgroups;\n";
     text += declarations();
     text += "fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }\n";
+    // WGSL leaves the result for a NaN open, and SwiftShader's is infinity.
+    if (body_.contains("power_of_two")) {
+      text +=
+          "fn power_of_two(x: f32) -> f32 {\n"
+          "  return select(exp2(x), x, (bitcast<u32>(x) & 0x7fffffffu) > 0x7f800000u);\n}\n";
+    }
     text += format("@compute @workgroup_size({})\n", kernel_.threads);
     text +=
         "fn main(@builtin(local_invocation_index) thread: u32, @builtin(workgroup_id) group: vec3<u32>) {\n";

@@ -271,6 +271,7 @@ static void fields(Io& io, CompiledPlan& x) {
 
 template <class Io>
 static void fields(Io& io, Program& x) {
+  TREADLE_SPARSE(empty);
   TREADLE_FIELD(plans);
   std::vector<Sym> requirements;
   if constexpr (Io::kReads) {

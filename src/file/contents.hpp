@@ -36,6 +36,8 @@ struct CompiledPlan {
 /// are the model's, and then the writes to state. A plan leaves those writes out of its outputs.
 struct Program {
   std::shared_ptr<graph::Graph> graph;
+  /// It serves runs in which just these sizes are 0, in the order of their names. Its graph has none of them.
+  std::vector<std::string> empty{};
   std::vector<CompiledPlan> plans{};
 };
 
@@ -51,12 +53,16 @@ struct Contents {
   std::map<std::string, Bounds> sizes{};
   std::vector<State> state{};
   std::vector<Counter> counters{};
+  /// The last is the most general.
   std::vector<Program> programs{};
   std::optional<OnnxFiles> onnx{};
   /// The version of Treadle that made the plans.
   std::string compiler{};
   /// Why there is no plan for browsers, if one was wanted.
   std::string not_for_browsers{};
+
+  /// A decoder's programs would each merge its weights in their own way.
+  bool shares_weights() const { return !counters.empty(); }
 };
 
 /// The file, in pieces.

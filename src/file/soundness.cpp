@@ -38,7 +38,7 @@ void expect_shape(const Shape& shape) {
 /// The sizes to which each run gives a value.
 class KnownSizes {
  public:
-  explicit KnownSizes(const Contents& contents) {
+  explicit KnownSizes(const Contents& contents, const std::vector<std::string>& empty = {}) {
     for (const Declared& input : contents.inputs) {
       for (const Sym& extent : input.shape) {
         if (extent.is_constant()) continue;
@@ -48,6 +48,7 @@ class KnownSizes {
     }
     for (const Counter& counter : contents.counters)
       expect(names_.insert(counter.name).second, "a counter with a name of its own");
+    for (const std::string& name : empty) names_.erase(name);
   }
 
   void cover(const Sym& value, bool with_indices = false) const {
@@ -151,11 +152,12 @@ void check_contents(const Contents& contents) {
     sizes.cover(counter.step);
     expect(counter.most >= 0 && counter.most < Bounds().most, "a counter that fits a size");
   }
-  for (const Program& program : contents.programs) check_program(*program.graph, contents, sizes);
+  for (const Program& program : contents.programs)
+    check_program(*program.graph, contents, KnownSizes(contents, program.empty));
 }
 
 void check_plan(const plan::Plan& plan, const Program& program, const Contents& contents) {
-  const KnownSizes sizes(contents);
+  const KnownSizes sizes(contents, program.empty);
   const auto expect_among = [](int position, const auto& all) {
     expect(position >= 0 && position < std::ssize(all), "a buffer, kernel or binding that the plan has");
   };

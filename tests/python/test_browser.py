@@ -7,8 +7,10 @@ import browser
 import numpy as np
 import onnx
 import pytest
+import test_hard_inputs
+import test_math
 import treadle
-from harness import CHROMIUM, Graph, assert_close, check, f16, load, normal
+from harness import CHROMIUM, Graph, assert_close, check, f16, f32, load, normal
 
 STORED = Path(__file__).parents[1] / "files/version_1.treadle"
 
@@ -62,6 +64,14 @@ def test_the_kernels_follow_the_adapters_features(tmp_path):
         browser.new_page(),
     )
     assert asked == [["shader-f16", "subgroups"], ["shader-f16"], ["subgroups"], [], ["subgroups"]]
+
+
+def test_special_values():
+    """WGSL promises little of NaN and infinity, and SwiftShader differs from the native devices."""
+    for dtype in (f32, f16):
+        test_hard_inputs.test_nan_and_infinity(dtype=dtype, target=CHROMIUM)
+    test_math.test_pow(CHROMIUM)
+    test_math.test_every_half_and_its_neighbourhood_round_to_nearest(CHROMIUM)
 
 
 def test_sizes_grow_and_shrink():

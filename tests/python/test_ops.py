@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import test_control
 import test_random
+import treadle
 from further_ops import FURTHER_CASES
 from harness import CHROMIUM, DRIVERS, Graph, Target, check, is_float
 from language_ops import LANGUAGE_CASES
@@ -82,7 +83,11 @@ def through_files(every):
 
 @pytest.mark.parametrize(("case", "target", "dynamic"), through_files(every=7))
 def test_op_through_a_file(case, target, dynamic):
-    check_case(case, target, dynamic)
+    try:
+        check_case(case, target, dynamic)
+    except treadle.UnsupportedError as error:
+        assert target.driver == "chromium" and case.op in ("MaxRoiPool", "RoiAlign", "Unique")
+        assert "a shape or a branch depends on the value" in str(error)
 
 
 def test_every_op_is_tested_and_documented():

@@ -118,6 +118,23 @@ def test_bounds_that_the_model_implies_or_rules_out():
             treadle.compile("two.onnx", "two.treadle", sizes=sizes)
 
 
+@pytest.mark.parametrize("where", ["vulkan", "chromium"])
+def test_a_size_may_be_zero(where):
+    g = Graph()
+    present = g.Concat(g.input(normal(2, 300), ("past", 300)), g.input(X, ("new", 300)), axis=0)
+    model = load(g.model(present, g.MatMul(present, WEIGHTS)), Target(where, saved=True))
+    past = X[:0]
+    for end in (2, 3, 5):
+        past, product = model.run({"x0": past, "x1": X[len(past) : end]}).values()
+        assert_close(product, X[:end].astype(np.float64) @ WEIGHTS, 4)
+    with pytest.raises(treadle.InputError, match="does not take"):
+        model.run({"x0": X[:0], "x1": X[:0]})
+    g = Graph()
+    model = g.model(g.Add(g.input(normal(2, 3), ("a", 3)), g.input(normal(2, 3), ("b", 3))))
+    (got,) = load(model, Target(where, saved=True)).run({"x0": normal(0, 3), "x1": normal(0, 3)}).values()
+    assert got.shape == (0, 3)
+
+
 def test_sizes_that_do_not_go_together():
     g = Graph()
     onnx.save(g.model(g.Add(g.input(normal(3), ("a",)), g.input(normal(3), ("b",)))), "two.onnx")

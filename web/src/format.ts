@@ -44,7 +44,11 @@ export interface Manifest extends Document {
   sizes: Record<string, { least: number; most: number }>;
   state: (Declared & { initial?: number })[];
   counters: { name: string; step: Expression; most: number }[];
-  programs: { requirements: Expression[]; plans: { target: string; capabilities: Needs; plan: number }[] }[];
+  programs: {
+    empty?: string[];
+    requirements: Expression[];
+    plans: { target: string; capabilities: Needs; plan: number }[];
+  }[];
   not_for_browsers?: string;
   blobs: { number: number; bytes: number; checksum: string }[];
 }

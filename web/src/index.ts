@@ -39,7 +39,9 @@ async function receive(file: Container, manifest: Manifest, gpu: Gpu, chosen: nu
       for (const { constant } of plan.buffers) weights.add(constant);
     } else if (kernels.has(entry.number)) {
       gpu.code.set(entry.number, await file.text(entry));
-      if (gpu.code.size === kernels.size) for (const plan of plans) compileCertainKernels(gpu, plan);
+      if (gpu.code.size < kernels.size) continue;
+      for (const [i, plan] of plans.entries())
+        if (!manifest.programs[i].empty) compileCertainKernels(gpu, plan);
     } else if (weights.has(entry.number)) {
       const buffer = gpu.storage(storedBytes(entry.bytes));
       data.set(entry.number, buffer);

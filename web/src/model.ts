@@ -147,7 +147,10 @@ export class Model {
       );
       return this.taken[i] + value(step);
     });
-    const executable = this.executables.find((_, i) => programs[i].requirements.every((x) => value(x) >= 0));
+    const serves = ({ empty = [], requirements }: Manifest["programs"][number]): boolean =>
+      [...sizes].every(([name, size]) => (size === 0) === empty.includes(name)) &&
+      requirements.every((x) => value(x) >= 0);
+    const executable = this.executables.find((_, i) => serves(programs[i]));
     check(
       executable,
       "input",

@@ -52,7 +52,7 @@ class LowerMath final : public Rewriter {
       case Fn::RoundHalf:
         if (capabilities_.target != Target::Ptx) return {math::round_half(x)};
         return {b.apply(Fn::LowHalf, DType::F32, {b.apply(Fn::PackHalves, DType::U32, {x, x})})};
-      case Fn::PackHalves: return {b.apply(in.fn, DType::U32, {packable(x), packable(y)})};
+      case Fn::PackHalves: return {pack_halves(packable(x), packable(y))};
       case Fn::RoundBfloat:
         if (capabilities_.architecture < 80) return {math::round_bfloat(x)};
         return {bitcast(b.apply(Fn::PackBfloats, DType::U32, {b.f32(0), x}), DType::F32)};
@@ -77,6 +77,22 @@ class LowerMath final : public Rewriter {
     if (from == DType::U32 && to == DType::I64) return b.apply(Fn::PackWords, to, {x, b.u32(0)});
     if (from == DType::I64 && to == DType::U32) return b.apply(Fn::LowWord, to, {x});
     return cast(x, to);
+  }
+
+  /// WGSL leaves the result open unless both are finite, so the bits of the others are set apart.
+  Value pack_halves(Value low, Value high) {
+    if (capabilities_.target != Target::Wgsl || capabilities_.rounds_halves)
+      return b.apply(Fn::PackHalves, DType::U32, {low, high});
+    const auto split = [](Value x) {
+      const Value bits = bitcast(x, DType::U32);
+      const Value is_finite = (bits & 0x7fffffffU) < 0x7f800000U;
+      const Value special = (bits >> 16 & 0x8000U) | 0x7c00U;
+      return std::pair(select(is_finite, x, 0),
+                       select(is_finite, 0, select(math::is_nan(x), special | 0x200U, special)));
+    };
+    const auto [first, first_bits] = split(low);
+    const auto [second, second_bits] = split(high);
+    return b.apply(Fn::PackHalves, DType::U32, {first, second}) | first_bits | second_bits << 16;
   }
 
   Value packable(Value x) const { return capabilities_.rounds_halves ? x : math::round_half(x); }
