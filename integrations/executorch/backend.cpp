@@ -28,7 +28,7 @@ void exchange(std::span<std::byte> dense, const Foreign& tensor, bool to_tensor)
 treadle::Tensor to_input(const et::EValue& value, treadle::DType dtype) {
   if (value.isInt()) return {dtype, {value.toInt(), 0}};
   const Foreign& tensor = value.toTensor();
-  const treadle::Tensor view(dtype, {std::from_range, tensor.sizes()}, tensor.mutable_data_ptr());
+  treadle::Tensor view(dtype, {std::from_range, tensor.sizes()}, tensor.mutable_data_ptr());
   if (view.bytes().size() != tensor.nbytes()) throw treadle::InputError("an input has another dtype");
   if (std::ranges::is_sorted(tensor.dim_order())) return view;
   const treadle::Tensor dense(dtype, view.shape());

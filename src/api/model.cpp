@@ -65,7 +65,7 @@ struct Model::State {
         program.plans, [&](const file::CompiledPlan& x) { return serves(x.capabilities, capabilities); });
     if (found == program.plans.end() || contents->compiler != TREADLE_VERSION || !plain.fuse) return nullptr;
     check_unchanged();
-    plan::Plan plan = timed("reading the plan", found->plan);
+    plan::Plan plan = timed("reading the plan", std::cref(found->plan));
     file::check_plan(plan, program, *contents);
     return upload(std::move(plan));
   }
