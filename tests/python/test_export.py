@@ -93,6 +93,33 @@ def test_a_pt2_file(tmp_path, path):
 
 
 @pytest.mark.parametrize(
+    ("takes", "dims", "good", "bad"),
+    [
+        (lambda a, b: a % 2 == 0, None, (8, 3), (7, 3)),
+        (lambda a, b: a > b and a * a != b + 19, None, (9, 8), (5, 6)),
+        (lambda a, b: a != 5, None, (7, 2), (5, 3)),
+        (lambda a, b: True, lambda n: (2 * n, n + 1), (10, 6), (10, 5)),
+        (lambda a, b: True, lambda n: (2 * n, None), (10, 4), (11, 4)),
+    ],
+)
+def test_sizes_at_which_the_trace_does_not_hold_are_refused(takes, dims, good, bad, tmp_path, path):
+    class Branching(torch.nn.Module):
+        def forward(self, input, more):
+            return input + more["Key"].sum() if takes(input.shape[0], more["Key"].shape[0]) else -input
+
+    first, second = dims(torch.export.Dim("n", max=99)) if dims else [torch.export.Dim.AUTO] * 2
+    example = torch.ones(6), {"Key": torch.ones(4)}
+    program = torch.export.export(Branching(), example, dynamic_shapes=({0: first}, {"Key": {0: second}}))
+    torch.export.save(program, tmp_path / "model.pt2")
+    treadle.export(program, (), path)
+    for model in (treadle.load(path), treadle.load(tmp_path / "model.pt2")):
+        got = model.run({"input": [1.0] * good[0], "more_key": [1.0] * good[1]})["output"]
+        assert got.tolist() == [1 + good[1]] * good[0]
+        with pytest.raises(treadle.InputError, match="does not take"):
+            model.run({"input": [1.0] * bad[0], "more_key": [1.0] * bad[1]})
+
+
+@pytest.mark.parametrize(
     ("forward", "text"),
     [
         (lambda x: torch.linalg.eigvalsh(x), "not supported: aten._linalg_eigh"),

@@ -1,6 +1,7 @@
 """Writes programs of torch.export as .treadle files."""
 
 import builtins
+import copy
 import inspect
 import json
 import operator
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._export.utils import _get_shape_env_from_gm
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
@@ -18,6 +20,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree
 
 from treadle import _core
+from treadle._pytorch import guards
 from treadle._pytorch.graphs import DTYPES, describe, row_of, tensors_of, without_rows
 
 aten = torch.ops.aten
@@ -29,10 +32,14 @@ type Axes = Mapping[tuple[str, int], str]
 
 def read(path: Path) -> ExportedProgram:
     try:
-        return torch.export.load(path)
+        program = torch.export.load(path)
     except Exception as error:
         reason = str(error).splitlines()[0]
         raise _core.InputError(f"torch.export cannot load '{path}': {reason}") from error
+    # The loader lists a derived size, such as 2 * n, among the symbols, on which decomposing fails.
+    if sizes := _get_shape_env_from_gm(program.graph_module):
+        sizes.var_to_range = {name: bounds for name, bounds in sizes.var_to_range.items() if name.is_Symbol}
+    return program
 
 
 def trace(module: Any, args: Any, kwargs: dict[str, Any], shapes: Any) -> tuple[ExportedProgram, Axes]:
@@ -146,7 +153,7 @@ def _description(graph: torch.fx.Graph, ports: _Ports, results: dict[str, Node],
     outputs = [*(_as_tensor(graph, x) for x in results.values()), *written]
     graph.output_node().args = (outputs,)
     for node in reversed(graph.nodes):
-        if node.op in ("call_function", "get_attr") and not node.users:
+        if node.op in ("call_function", "get_attr") and not node.users and node.target is not guards.require:
             graph.erase_node(node)
     calls = [node for node in graph.nodes if node.op == "call_function"]
     ops = [node for node in calls if node.target is not operator.getitem]
@@ -203,8 +210,9 @@ def write(
     path: str | os.PathLike[str],
     options: _core.SaveOptions,
     named: Axes,
+    conditions: list[str] | None = None,
 ) -> list[str]:
-    """For a program that has been decomposed."""
+    """For a program that has been decomposed. A whole one has the `conditions` of its trace."""
     signature = program.graph_signature
     graph = torch.fx.Graph()
     returned: Any = graph.graph_copy(program.graph, {})
@@ -221,7 +229,10 @@ def write(
 
     ports = _Ports(program.range_constraints, named)
     stored: Any = {**program.state_dict, **program.constants}
-    for given, node in zip(signature.input_specs, graph.find_nodes(op="placeholder"), strict=True):
+    starts = list(zip(signature.input_specs, graph.find_nodes(op="placeholder"), strict=True))
+    if conditions is not None:
+        guards.add_guards(graph, [node for x, node in starts if x.kind == InputKind.USER_INPUT], conditions)
+    for given, node in starts:
         if given.kind == InputKind.USER_INPUT:
             ports.add_input(node)
         else:
@@ -241,7 +252,14 @@ def save(
     table = without_rows(torch.export.default_decompositions())
     for op in kept_whole(program):
         table.pop(op, None)
+    # With these, PyTorch traces its own check of the sizes too, and fails on derived ones.
+    unchecked = copy.copy(program)
+    unchecked._example_inputs = None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
-        program = program.run_decompositions(table)
-    return write(program, _output_names(program), path, options, named or {})
+        try:
+            plain = unchecked.run_decompositions(table)
+        except Exception as error:
+            raise _core.UnsupportedError(f"PyTorch cannot decompose the program: {error}") from error
+    conditions = list(dict.fromkeys([*program._guards_code, *plain._guards_code]))
+    return write(plain, _output_names(plain), path, options, named or {}, conditions)

@@ -172,6 +172,7 @@ Table view_table() {
       {"size.mod", on_sizes([](S a, S b) { return a % b; })},
       {"size.mul", on_sizes([](S a, S b) { return a * b; })},
       {"size.neg", [](Call& in) { return -in.size(0); }},
+      {"size.require", [](Call& in) { in.graph.require(in.size(0)); return Values(); }},
       {"size.sub", on_sizes([](S a, S b) { return a - b; })},
       {"size.sym_max", on_sizes(max)},
       {"size.sym_min", on_sizes(min)},
