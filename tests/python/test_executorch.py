@@ -4,6 +4,7 @@ import functools
 
 import pytest
 import stateful
+import test_export
 import test_exports
 import torch
 import treadle
@@ -79,6 +80,12 @@ def test_splits_leave_the_batch_dynamic():
     content, others = lowered(Parts(), (torch.randn(3, 2, 6),), ({0: Dim("batch", max=5)},))
     assert not others
     check_calls(content, Parts(), [(torch.randn(batch, 2, 6),) for batch in (5, 1)])
+
+
+def test_overloads_that_wrap_another():
+    content, others = lowered(test_export.Wrappers(), (torch.randn(3, 4),), ({0: Dim("rows", max=9)},))
+    assert not others
+    check_calls(content, test_export.Wrappers(), [(torch.randn(5, 4),)])
 
 
 def test_channels_last():

@@ -1,5 +1,6 @@
 """.treadle files from PyTorch: programs, state and decoders."""
 
+import functools
 import subprocess
 from pathlib import Path
 
@@ -76,6 +77,19 @@ def test_a_profile_leaves_state_alone():
     check_calls(model, stateful.Totals(), ["ids"], [(torch.tensor([3]),)])
 
 
+class Wrappers(torch.nn.Module):
+    def forward(self, x):
+        resize = functools.partial(torch.nn.functional.interpolate, x[None, None])
+        sizes = resize(scale_factor=(2, 1.6), mode="bilinear"), resize(scale_factor=(3, 0.7))
+        return *sizes, x.var(1, unbiased=False), torch.max(x, x.flip(0)), torch.where(x > 0, 1.0, 2.0)
+
+
+def test_overloads_that_wrap_another(path):
+    torch.manual_seed(0)
+    treadle.export(Wrappers(), call := (torch.randn(3, 4),), path)
+    check_calls(treadle.load(path), Wrappers(), ["x"], [call])
+
+
 def test_a_pt2_file(tmp_path, path):
     torch.manual_seed(0)
     module = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3, 2), torch.nn.BatchNorm2d(8), torch.nn.GELU()).eval()
@@ -122,7 +136,7 @@ def test_sizes_at_which_the_trace_does_not_hold_are_refused(takes, dims, good, b
 @pytest.mark.parametrize(
     ("forward", "text"),
     [
-        (lambda x: torch.linalg.eigvalsh(x), "not supported: aten._linalg_eigh"),
+        (lambda x: torch.linalg.eigvalsh(x), "not supported: _linalg_eigh"),
         (lambda x: x[x > 0] * 2, "a shape that depends on data"),
         (lambda x: x.add_(1), "only buffers may change"),
         (lambda x: x if x.sum() > 0 else -x, "torch.export cannot trace"),

@@ -123,5 +123,13 @@ def describe(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[No
 
 
 def without_rows(decompositions: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
-    """The decompositions of the ops that the table lacks."""
-    return {op: f for op, f in decompositions.items() if not _core.has_aten_row(op.overloadpacket.__name__)}
+    """The decompositions of the ops that the table lacks. A row does not serve an overload that is only a
+    wrapper of another, whose arguments may differ."""
+
+    def has_row(op: OpOverload) -> bool:
+        name, has_kernel = op.name(), torch._C._dispatch_has_kernel_for_dispatch_key
+        wraps = torch._C._dispatch_has_kernel(name) and has_kernel(name, "CompositeImplicitAutograd")
+        is_served = not wraps or has_kernel(name, "CPU") or name.startswith("aten::sym_")
+        return is_served and _core.has_aten_row(op.overloadpacket.__name__)
+
+    return {op: f for op, f in decompositions.items() if not has_row(op)}

@@ -157,7 +157,7 @@ def _description(graph: torch.fx.Graph, ports: _Ports, results: dict[str, Node],
             graph.erase_node(node)
     calls = [node for node in graph.nodes if node.op == "call_function"]
     ops = [node for node in calls if node.target is not operator.getitem]
-    if missing := sorted({str(node.target) for node in ops if not _core.has_aten_row(row_of(node))}):
+    if missing := sorted({row_of(node) for node in ops if not _core.has_aten_row(row_of(node))}):
         raise _core.UnsupportedError(f"the model uses ops that are not supported: {', '.join(missing)}")
     for node in ops:
         for tensor in tensors_of(node):

@@ -69,7 +69,7 @@ Row variance(bool root, bool with_mean) {
     check(is_float(x->dtype), "the input must be floating-point, not {}", x->dtype);
     const Value average = mean(widen(x), axes);
     const Value spread = sum((widen(x) - average) * (widen(x) - average), axes) /
-                         relu(count_along(x, axes) - in.real("correction", 1));
+                         relu(count_along(x, axes) - in.real("correction", in.real("unbiased", 1)));
     Values results{narrow(root ? sqrt(spread) : spread, x->dtype)};
     if (with_mean) results.push_back(narrow(average, x->dtype));
     return results;

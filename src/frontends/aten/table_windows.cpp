@@ -181,7 +181,19 @@ void add_resizing(Table& table, const std::string& name, Resampling::Filter filt
     table[name + (backward ? "_backward" : "")] = [=](Call& in) {
       Value x = in[0];
       const Shape from = backward ? in.sizes("input_size") : x->shape;
-      const Shape to = in.sizes("output_size");
+      Shape to = in.sizes("output_size");
+      // The overload that exported programs keep may have only these.
+      std::vector<double> factors;
+      for (const Argument& factor : in.argument("scale_factors").items) {
+        const double scale = factors.emplace_back(factor.tag == Tag::Integer
+                                                      ? static_cast<double>(fixed(factor.integer))
+                                                      : to_scalar(factor.number, DType::F64).as_float());
+        const Sym& extent = from.at(2 + to.size());
+        const auto whole = static_cast<int64_t>(scale);
+        to.push_back(static_cast<double>(whole) == scale
+                         ? extent * whole
+                         : static_cast<int64_t>(static_cast<double>(fixed(extent)) * scale));
+      }
       check(std::ssize(from) == count + 2 && std::ssize(to) == count, "cannot resize shape {} to {}",
             shape_text(from), shape_text(to));
       check(is_float(x->dtype) || filter < Resampling::Filter::Linear,
@@ -192,7 +204,8 @@ void add_resizing(Table& table, const std::string& name, Resampling::Filter filt
             filter,
             from[2 + i],
             to[i],
-            in.real(count == 1 ? "scales" : std::array{"scales_w", "scales_h", "scales_d"}[count - 1 - i], 0),
+            in.real(count == 1 ? "scales" : std::array{"scales_w", "scales_h", "scales_d"}[count - 1 - i],
+                    factors.empty() ? 0 : factors[i]),
             in.flag("align_corners"),
             antialias};
         x = (backward ? resample_gradient : resample)(x, 2 + i, how);
