@@ -25,23 +25,6 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
-Tensor to_tensor(const Model& model, const std::string& name, const Array& array) {
-  const auto* found = std::ranges::find(kDTypes, array.dtype(), to_dlpack);
-  if (found == kDTypes.end()) throw InputError("input '" + name + "' has a dtype that is not supported");
-  // NumPy cannot export bfloat16, so the package passes its bits as uint16.
-  const auto declared = std::ranges::find(model.inputs(), name, &TensorInfo::name);
-  const bool holds_bits =
-      *found == DType::U16 && declared != model.inputs().end() && declared->dtype == DType::BF16;
-  const DType dtype = holds_bits ? DType::BF16 : *found;
-  const std::vector<std::int64_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
-  if (array.device_type() == nb::device::cuda::value)
-    return Tensor::from_cuda(dtype, shape, array.device_id(), std::bit_cast<std::uintptr_t>(array.data()),
-                             nullptr);
-  if (array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda_host::value)
-    throw InputError("input '" + name + "' is on another library's device, which is not CUDA's");
-  return {dtype, shape, const_cast<void*>(array.data())};
-}
-
 template <class Framework, class Owner>
 nb::object exported(const Tensor& tensor, DType dtype, void* data, Owner owner, int kind, int ordinal) {
   const nb::capsule holder(new Owner(std::move(owner)),
@@ -54,11 +37,26 @@ nb::object exported(const Tensor& tensor, DType dtype, void* data, Owner owner, 
 
 }  // namespace
 
+Tensor to_tensor(const std::string& name, const Array& array, std::optional<DType> wanted) {
+  const auto* found = std::ranges::find(kDTypes, array.dtype(), to_dlpack);
+  if (found == kDTypes.end()) throw InputError("input '" + name + "' has a dtype that is not supported");
+  const DType dtype = *found == DType::U16 && wanted == DType::BF16 ? DType::BF16 : *found;
+  const std::vector<std::int64_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
+  if (array.device_type() == nb::device::cuda::value)
+    return Tensor::from_cuda(dtype, shape, array.device_id(), std::bit_cast<std::uintptr_t>(array.data()),
+                             nullptr);
+  if (array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda_host::value)
+    throw InputError("input '" + name + "' is on another library's device, which is not CUDA's");
+  return {dtype, shape, const_cast<void*>(array.data())};
+}
+
 Tensors to_tensors(const Model& model, const Arrays& arrays) {
   Tensors tensors;
   for (const auto& [name, given] : arrays) {
     const auto* array = std::get_if<Array>(&given);
-    tensors.emplace(name, array != nullptr ? to_tensor(model, name, *array) : std::get<Tensor>(given));
+    const auto declared = std::ranges::find(model.inputs(), name, &TensorInfo::name);
+    const auto wanted = declared == model.inputs().end() ? std::nullopt : std::optional(declared->dtype);
+    tensors.emplace(name, array != nullptr ? to_tensor(name, *array, wanted) : std::get<Tensor>(given));
   }
   return tensors;
 }

@@ -208,6 +208,7 @@ NB_MODULE(_core, m) {
   });
   bind_tensor(m);
   bind_saving(m);
+  bind_kernel(m);
   bind_language_model(m);
   m.def("has_aten_row", [](std::string_view op) { return aten::Function::supports(op, false); });
   m.def("cache_folder", cache_folder);

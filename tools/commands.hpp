@@ -1,7 +1,7 @@
 #pragma once
 
 #include <bit>
-#include <treadle/treadle.hpp>
+#include <treadle/kernel.hpp>
 
 namespace treadle::tool {
 
@@ -31,6 +31,8 @@ struct Arguments {
   int context = 0;
   std::string dtype;
   std::string quantize;
+
+  TranslateOptions translation;
 
   std::string target;
   bool graph = false;

@@ -83,6 +83,21 @@ int parse_and_run(int argc, char** argv) {
   inspect.add_flag("--kernels", arguments.kernels, "Show only the kernels' source");
   inspect.add_option("--save", arguments.save, "Write each kernel to this folder, as .wgsl, .spv or .ptx");
 
+  CLI::App& translate =
+      *app.add_subcommand("translate", "Write a kernel, or those of a model, in another form");
+  treadle::TranslateOptions& how = arguments.translation;
+  translate.callback([&] { std::cout << treadle::translate(arguments.model, arguments.output, how); });
+  translate.add_option("input", arguments.model, "A .cl, .ll, .bc, .spv, .treadle or .onnx file")->required();
+  translate.add_option("-o,--output", arguments.output, "A .wgsl, .spv, .ptx, .ll or .bc file")->required();
+  translate.add_option("--to", how.to, "wgsl, spirv, opencl-spirv, ptx or llvm");
+  translate.add_option("-k,--kernel", how.kernel, "Which of the input's kernels");
+  translate.add_option("--local", how.local, "The threads of a workgroup, such as 16,16")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  translate.add_option("--local-bytes", how.local_bytes, "The size of each __local argument");
+  translate.add_option("--clang", how.clang_options, "An option for Clang, as in --clang=-DTILE=8")
+      ->allow_extra_args(false);
+
   app.add_subcommand("generate", "Generate text with a language model");
   // Tokenizers and the model hub are Python's.
   if (argc > 1 && std::string_view(argv[1]) == "generate") tool::hand_to_python({argv + 1, argv + argc});

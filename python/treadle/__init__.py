@@ -20,6 +20,7 @@ from treadle._core import (
     devices,
 )
 from treadle._core import IndexError as IndexError
+from treadle._kernel import Kernel
 from treadle._language.model import Answer, LanguageModel
 from treadle._model import Model, inspect, load
 from treadle._saving import compile as compile
@@ -38,6 +39,7 @@ __all__ = [
     "InputError",
     "Inspection",
     "InternalError",
+    "Kernel",
     "KernelTime",
     "LanguageModel",
     "Model",

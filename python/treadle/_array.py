@@ -11,7 +11,7 @@ _KINDS = {"cuda": 2, "vulkan": 7, "webgpu": 15}
 
 
 class DeviceArray:
-    """An array that stays on a device. Any model there takes it as an input, and none changes it."""
+    """An array that stays on a device. Any model there takes it as an input, and only a Kernel changes it."""
 
     def __init__(self, tensor: _core.Tensor) -> None:
         self.tensor = tensor

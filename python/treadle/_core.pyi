@@ -134,6 +134,32 @@ def save_program(
     description: str, data: list[NDArray[np.uint8]], path: str | os.PathLike[str], options: SaveOptions, /
 ) -> list[str]: ...
 def check_program(description: str, /) -> None: ...
+
+class KernelArgument:
+    name: str
+    role: str
+    dtype: np.dtype[Any] | None
+    lanes: int
+    written: bool
+
+class Kernel:
+    name: str
+    arguments: list[KernelArgument]
+    key: str
+    @staticmethod
+    def from_file(path: str | os.PathLike[str], name: str, options: list[str], /) -> Kernel: ...
+    def launch(
+        self,
+        arguments: list[object],
+        grid: list[int],
+        local: list[int],
+        driver: str,
+        checked: bool,
+        profile: bool,
+        /,
+    ) -> Profile: ...
+    def save(self, path: str | os.PathLike[str], /) -> None: ...
+
 def borrow(array: object, /) -> object: ...
 def has_aten_row(op: str, /) -> bool: ...
 def cache_folder() -> Path | None: ...

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace treadle {
 
 /// A shared range of host memory. It is written once, right after `allocate`.
@@ -61,3 +62,4 @@ constexpr T round_up(T value, std::type_identity_t<T> multiple) {
 }
 
 }  // namespace treadle
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 
+#pragma GCC visibility push(default)
 namespace treadle {
 
 /// The dtype in which a kernel computes on values that are stored as `dtype`.
@@ -120,6 +121,7 @@ constexpr HalfFns half_fns(DType dtype) {
 Scalar evaluate(Fn fn, DType result, std::span<const Scalar> arguments);
 
 }  // namespace treadle
+#pragma GCC visibility pop
 
 template <>
 struct fmt::formatter<treadle::Scalar>

@@ -4,6 +4,7 @@
 
 #include "base/sym.hpp"
 
+#pragma GCC visibility push(default)
 namespace treadle {
 
 using Shape = std::vector<Sym>;
@@ -45,3 +46,4 @@ std::string shape_text(const Range& shape) {
 }
 
 }  // namespace treadle
+#pragma GCC visibility pop

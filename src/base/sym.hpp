@@ -10,6 +10,7 @@
 
 #include "base/text.hpp"
 
+#pragma GCC visibility push(default)
 namespace treadle {
 
 using std::int64_t;
@@ -109,6 +110,7 @@ inline bool proves_multiple(const Sym& value, const Sym& of) { return value % of
 std::string to_string(const Sym& value);
 
 }  // namespace treadle
+#pragma GCC visibility pop
 
 template <>
 struct fmt::formatter<treadle::Sym>

@@ -7,6 +7,7 @@
 #include <treadle/dtype.hpp>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace treadle {
 
 /// The one place that instantiates fmt's formatting machinery, which is slow to compile.
@@ -44,6 +45,7 @@ struct TextFormatter {
 };
 
 }  // namespace treadle
+#pragma GCC visibility pop
 
 template <>
 struct fmt::formatter<treadle::DType> : treadle::TextFormatter<treadle::DType, treadle::name_of> {};

@@ -1,6 +1,7 @@
 #include "compile/compile.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/check.hpp"
 #include "base/log.hpp"
@@ -43,7 +44,7 @@ void add_launch(Template& code, const kernel::Kernel& lowered, const Capabilitie
   plan::Kernel kernel = emit::package(lowered, capabilities);
   plan::Launch launch{static_cast<int>(code.kernels.size()), {}, lowered.grid, lowered.parameters};
   for (const kernel::Buffer& buffer : lowered.buffers) {
-    if (buffer.access == kernel::Access::Shared) continue;
+    if (!buffer.is_bound()) continue;
 
     launch.bindings.push_back({buffer.operand, buffer.offset, buffer.bytes});
     launch.traffic =
@@ -86,8 +87,10 @@ void generate(Template& code, const Capabilities& capabilities, const CompileOpt
   const Choices choices = schedule::schedule(*code.group, capabilities);
   for (const Choices::Guarded& choice : wanted(choices, code.listing, options)) {
     code.variants.push_back({choice.guards, {}});
-    for (kernel::Kernel& kernel : choices.candidates[choice.candidate]())
-      add_launch(code, kernel::lower(std::move(kernel), capabilities), capabilities);
+    for (const kernel::Kernel& kernel : choices.candidates[choice.candidate]()) {
+      add_launch(code, kernel::lower(kernel, capabilities), capabilities);
+      if (options.observe) options.observe(code.kernels.back().code, kernel, code.group->result_operand());
+    }
     code.variants.back().launches[0].flops = schedule::flops(*code.group);
   }
 }
@@ -100,15 +103,18 @@ std::vector<std::string> sources_of(const Group& group, bool (*counts)(Value)) {
   return sources;
 }
 
+/// The node whose buffer `x` lies in. A custom kernel writes to its operands.
+Value home_of(Value x) { return x->kind == graph::Kind::Written ? x->inputs[0]->inputs[x->number] : x; }
+
 /// Gives each tensor a buffer, and each group its step.
 class Planner {
  public:
   Planner(graph::Graph& graph, const std::vector<Group>& groups, const CompileOptions& options)
       : graph_(graph), options_(options), pool_(plan_.buffers) {
     for (const Group& group : groups) {
-      for (const Value operand : group.operands) ++readers_[operand];
+      for (const Value operand : group.operands) ++readers_[home_of(operand)];
     }
-    for (const graph::Port& output : graph.outputs) outputs_.insert(output.value);
+    for (const graph::Port& output : graph.outputs) outputs_.insert(home_of(output.value));
     for (const graph::Port& input : graph.inputs) plan_.inputs.push_back(port(input));
   }
 
@@ -143,7 +149,7 @@ class Planner {
     plan_.steps.push_back(std::move(step));
 
     if (operands.back() >= 0) pool_.release(operands.back());
-    for (const Value operand : group.operands) {
+    for (const Value operand : group.operands | std::views::transform(home_of)) {
       if (--readers_[operand] == 0 && operand->kind > graph::Kind::Constant && is_pooled(operand) &&
           !outputs_.contains(operand))
         pool_.release(buffers_[operand]);
@@ -175,6 +181,7 @@ class Planner {
   }
 
   int buffer_of(Value node) {
+    node = home_of(node);
     if (node->overwrites()) return buffer_of(node->inputs[0]);
     const auto [entry, is_new] = buffers_.try_emplace(node);
     if (is_new)

@@ -2,6 +2,7 @@
 
 #include "graph/graph.hpp"
 #include "kernel/capabilities.hpp"
+#include "kernel/ir.hpp"
 #include "plan/plan.hpp"
 
 namespace treadle {
@@ -18,6 +19,9 @@ struct CompileOptions {
   bool separate_outputs = false;
   /// The number that a step reports on a fault, from its fallible sources. By default it is the step's own.
   std::function<int(const std::vector<std::string>&)> fault_number{};
+  /// Any thread calls this with a kernel's code, the kernel before it was lowered, and how many operands it
+  /// reads.
+  std::function<void(const std::string&, const kernel::Kernel&, int)> observe{};
 };
 
 constexpr std::size_t kTunedCandidates = 16;

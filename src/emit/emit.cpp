@@ -17,7 +17,7 @@ plan::Kernel package(const Kernel& kernel, const Capabilities& capabilities) {
   kernel.walk(kernel.body,
               [&](Id id) { result.uses_matrices = result.uses_matrices || kernel[id].op == Op::MatrixFma; });
   for (const Buffer& buffer : kernel.buffers) {
-    if (buffer.access != Access::Shared) result.writes.push_back(buffer.access == Access::Write);
+    if (buffer.is_bound()) result.writes.push_back(buffer.access == Access::Write);
   }
   return result;
 }

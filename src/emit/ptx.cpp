@@ -124,7 +124,10 @@ class Printer {
     }
     if (starts_early(capabilities_)) line("griddepcontrol.launch_dependents");
     for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
-      if (kernel_.buffers[i].access == Access::Shared) continue;
+      if (kernel_.buffers[i].access == Access::Private)
+        line(".local .align 16 .b8 own{0}[{1}]; .reg .b64 %b{0}; mov.u64 %b{0}, own{0}", i,
+             kernel_.buffers[i].bytes);
+      if (!kernel_.buffers[i].is_bound()) continue;
       parameters.push_back(format(".param .u64 buffer{}", i));
       line(".reg .b64 %b{0}; ld.param.u64 %b{0}, [buffer{0}]; cvta.to.global.u64 %b{0}, %b{0}", i);
     }
@@ -188,6 +191,7 @@ class Printer {
     // ptxas would move a read-only load of a constant back below the wait.
     return format("{}{}",
                   buffer.access == Access::Shared                     ? "shared"
+                  : buffer.access == Access::Private                  ? "local"
                   : buffer.access == Access::Read && !buffer.constant ? "global.nc"
                                                                       : "global",
                   in.type.lanes > 1 ? format(".v{}", in.type.lanes) : "");
@@ -286,6 +290,12 @@ class Printer {
     }
   }
 
+  /// With no test of its counter, ptxas sees the loop's real condition, and may unroll it.
+  bool is_endless(const Instruction& loop) const {
+    const Instruction& count = kernel_[loop.args[0]];
+    return count.op == Op::Constant && count.constant.word() == Kernel::kEndless;
+  }
+
   void statement(Id id) {
     const Instruction& in = kernel_[id];
     const auto arg = [&](std::size_t i) { return reg(in.args[i]); };
@@ -304,13 +314,18 @@ class Printer {
                     address(in.buffer, in.args[0], bytes * in.type.lanes),
                     list(std::span(in.args).subspan(1)));
       }
+      case Op::AtomicAnd:
+      case Op::AtomicOr:
+        return line("red.{}.{}.b32 {}, {}", space(in), in.op == Op::AtomicAnd ? "and" : "or",
+                    address(in.buffer, in.args[0], 4), arg(1));
       case Op::AtomicAdd:
-        return line("red.global.add.{} {}, {}", suffix(kernel_[in.args[1]].type.dtype),
+        return line("{}.{}.add.{} {}{}, {}", kernel_.custom ? "atom" : "red", space(in),
+                    suffix(in.type.dtype), kernel_.custom ? reg(id) + ", " : "",
                     address(in.buffer, in.args[0], 4), arg(1));
       case Op::AtomicSwap:
         return line(
-            "atom.global.cas.b32 %w, {0}, {1}, {2}; setp.eq.u32 %p, %w, {1}; mov.b32 {1}, %w; @%p bra end{3}",
-            address(in.buffer, in.args[0], 4), arg(1), arg(2), loops_.back());
+            "atom.{4}.cas.b32 %w, {0}, {1}, {2}; setp.eq.u32 %p, %w, {1}; mov.b32 {1}, %w; @%p bra end{3}",
+            address(in.buffer, in.args[0], 4), arg(1), arg(2), loops_.back(), space(in));
       case Op::Declare:
         for (int i = 0; i < in.type.lanes; ++i) line("mov.{} {}, 0", bits(in.type.dtype), reg(id, i));
         return;
@@ -321,10 +336,15 @@ class Printer {
                     (int64_t{1} << std::min(kernel_.threads, 32)) - 1);
       case Op::AwaitInputs: return await_inputs();
       case Op::Barrier: return line("bar.sync 0");
+      case Op::Break: return line("bra end{}", loops_.back());
       case Op::Return: return line("ret");
       case Op::If: line("@!{} bra end{}", arg(0), id); break;
       case Op::Loop:
         loops_.push_back(id);
+        if (is_endless(in)) {
+          line("mov.u32 {0}, 0; loop{1}: mov.u32 %w, 0", reg(id), id);
+          break;
+        }
         line("mov.u32 {0}, 0; setp.eq.u32 %p, {1}, 0; @%p bra end{2}; loop{2}: .pragma \"nounroll\"", reg(id),
              arg(0), id);
         break;
@@ -332,7 +352,11 @@ class Printer {
     }
     block(in.body);
     if (in.op == Op::Loop) {
-      line("add.u32 {0}, {0}, 1; setp.lt.u32 %p, {0}, {1}; @%p bra loop{2}", reg(id), arg(0), id);
+      if (is_endless(in)) {
+        line("add.u32 {0}, {0}, 1; bra loop{1}", reg(id), id);
+      } else {
+        line("add.u32 {0}, {0}, 1; setp.lt.u32 %p, {0}, {1}; @%p bra loop{2}", reg(id), arg(0), id);
+      }
       loops_.pop_back();
     }
     body_ += format("end{}:\n", id);

@@ -141,14 +141,18 @@ class Printer {
     return block;
   }
 
+  static spv::StorageClass storage_of(const Buffer& buffer) {
+    if (buffer.is_bound()) return spv::StorageClassStorageBuffer;
+    return buffer.access == Access::Shared ? spv::StorageClassWorkgroup : spv::StorageClassPrivate;
+  }
+
   void declare_buffers() {
     Word binding = 0;
     for (const Buffer& buffer : kernel_.buffers) {
       const Word element = element_type(buffer);
-      if (buffer.access == Access::Shared) {
+      if (!buffer.is_bound()) {
         const Word length = u32(buffer.bytes.constant() / buffer.element_bytes);
-        buffers_.push_back(
-            global(spv::StorageClassWorkgroup, m_.unique(spv::OpTypeArray, 0, {element, length})));
+        buffers_.push_back(global(storage_of(buffer), m_.unique(spv::OpTypeArray, 0, {element, length})));
         continue;
       }
       const Word array = m_.define(Globals, spv::OpTypeRuntimeArray, 0, {element});
@@ -194,17 +198,17 @@ class Printer {
 
   Word address(const Instruction& in, Word index) {
     const Buffer& buffer = kernel_.buffers[in.buffer];
-    const bool shared = buffer.access == Access::Shared;
-    const Word result =
-        pointer(shared ? spv::StorageClassWorkgroup : spv::StorageClassStorageBuffer, element_type(buffer));
+    const Word result = pointer(storage_of(buffer), element_type(buffer));
     const Word base = buffers_[in.buffer];
     return m_.define(Code, spv::OpAccessChain, result,
-                     shared ? Words{base, index} : Words{base, u32(0), index});
+                     buffer.is_bound() ? Words{base, u32(0), index} : Words{base, index});
   }
 
   /// Under Vulkan's memory model, barriers order only the accesses that are marked as shared among threads.
   Words marked(const Instruction& in, Words operands) const {
-    if (m_.has(spv::CapabilityVulkanMemoryModel) && kernel_.buffers[in.buffer].access == Access::Shared) {
+    const Access access = kernel_.buffers[in.buffer].access;
+    if (m_.has(spv::CapabilityVulkanMemoryModel) &&
+        (access == Access::Shared || (kernel_.custom && access == Access::Write))) {
       operands.push_back(spv::MemoryAccessNonPrivatePointerMask);
     }
     return operands;
@@ -320,15 +324,16 @@ class Printer {
     }
   }
 
-  void atomic(const Instruction& in, const Words& args) {
+  void atomic(Id id, const Words& args) {
+    const Instruction& in = kernel_[id];
     const Word scope =
         u32(m_.has(spv::CapabilityVulkanMemoryModel) ? spv::ScopeQueueFamily : spv::ScopeDevice);
     const Word place = address(in, args[0]);
     if (in.op != Op::AtomicSwap) {
-      code(in.op == Op::AtomicAnd  ? spv::OpAtomicAnd
-           : in.op == Op::AtomicOr ? spv::OpAtomicOr
-                                   : spv::OpAtomicIAdd,
-           {}, {place, scope, u32(0), args[1]});
+      ids_[id] = code(in.op == Op::AtomicAnd  ? spv::OpAtomicAnd
+                      : in.op == Op::AtomicOr ? spv::OpAtomicOr
+                                              : spv::OpAtomicIAdd,
+                      {}, {place, scope, u32(0), args[1]});
       return;
     }
     const Word expected = code(spv::OpLoad, {}, {args[1]});
@@ -354,10 +359,11 @@ class Printer {
       case Op::AtomicAnd:
       case Op::AtomicOr:
       case Op::AtomicAdd:
-      case Op::AtomicSwap: return atomic(in, args);
+      case Op::AtomicSwap: return atomic(id, args);
       case Op::Set: return m_.add(Code, spv::OpStore, args);
       case Op::Barrier: {
         Word semantics = spv::MemorySemanticsAcquireReleaseMask | spv::MemorySemanticsWorkgroupMemoryMask;
+        if (in.immediate != 0) semantics |= spv::MemorySemanticsUniformMemoryMask;
         if (m_.has(spv::CapabilityVulkanMemoryModel)) {
           semantics |= spv::MemorySemanticsMakeAvailableMask | spv::MemorySemanticsMakeVisibleMask;
         }
@@ -369,6 +375,7 @@ class Printer {
       case Op::MatrixStore:
         return m_.add(Code, spv::OpCooperativeMatrixStoreKHR,
                       marked(in, {address(in, args[0]), args[1], u32(0), u32(in.immediate)}));
+      case Op::Break: jump(loop_end_); return label(m_.new_id());
       default: m_.add(Code, spv::OpReturn, {}); label(m_.new_id());
     }
   }

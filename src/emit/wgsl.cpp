@@ -113,9 +113,10 @@ class Printer {
       const Type type =
           buffer.element_bytes == 2 ? Type{DType::F16} : Type{DType::U32, buffer.element_bytes / 4};
       const std::string element = buffer.atomic ? "atomic<u32>" : type_name(type);
-      if (buffer.access == Access::Shared) {
+      if (!buffer.is_bound()) {
         text +=
-            format("var<workgroup> b{}: array<{}, {}>;\n", i, element, buffer.bytes / buffer.element_bytes);
+            format("var<{}> b{}: array<{}, {}>;\n", buffer.access == Access::Shared ? "workgroup" : "private",
+                   i, element, buffer.bytes / buffer.element_bytes);
       } else {
         text += format("@group(0) @binding({}) var<storage, {}> b{}: array<{}>;\n", binding++,
                        buffer.access == Access::Read ? "read" : "read_write", i, element);
@@ -168,7 +169,7 @@ class Printer {
                       join(std::span(in.args).subspan(1), ", ", [&](Id lane) { return name(lane); }));
       case Op::AtomicAnd: return format("atomicAnd(&{}, {});", element(in), arg(in, 1));
       case Op::AtomicOr: return format("atomicOr(&{}, {});", element(in), arg(in, 1));
-      case Op::AtomicAdd: return format("atomicAdd(&{}, {});", element(in), arg(in, 1));
+      case Op::AtomicAdd: return format("let v{} = atomicAdd(&{}, {});", id, element(in), arg(in, 1));
       case Op::AtomicSwap:
         return format(
             "let v{0} = atomicCompareExchangeWeak(&{1}, {2}, {3}); if v{0}.exchanged {{ break; }} {2} = "
@@ -176,7 +177,9 @@ class Printer {
             id, element(in), arg(in, 1), arg(in, 2));
       case Op::Declare: return format("var v{} = {}();", id, type_name(in.type));
       case Op::Set: return format("{} = {};", arg(in, 0), arg(in, 1));
-      case Op::Barrier: return "workgroupBarrier();";
+      case Op::Barrier:
+        return in.immediate == 0 ? "workgroupBarrier();" : "storageBarrier(); workgroupBarrier();";
+      case Op::Break: return "break;";
       case Op::If: return format("if {} {{", arg(in, 0));
       case Op::Loop: return format("for (var v{0} = 0u; v{0} < {1}; v{0}++) {{", id, arg(in, 0));
       case Op::Return: return "return;";

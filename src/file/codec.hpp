@@ -1,12 +1,29 @@
-// Turns values into JSON documents and back. A struct has one function, `fields(io, x)`, for both ways.
+// Turns values into JSON documents and back. A struct has one function, `fields(io, x)`, for both ways,
+// in its own namespace.
 #pragma once
 
 #include <nlohmann/json.hpp>
 
 #include "base/check.hpp"
+#include "base/scalar.hpp"
 #include "base/sym.hpp"
 #include "file/container.hpp"
 #include "file/soundness.hpp"
+
+#define TREADLE_FIELD(name) io(#name, x.name)
+#define TREADLE_SPARSE(name) io.sparse(#name, x.name)
+
+namespace treadle {
+
+void fields(auto& io, Scalar& x) {
+  DType dtype = x.dtype();
+  auto bits = static_cast<int64_t>(x.words());
+  io("dtype", dtype);
+  io("bits", bits);
+  x = is_float(dtype) ? Scalar::of_float(dtype, std::bit_cast<double>(bits)) : Scalar::of_int(dtype, bits);
+}
+
+}  // namespace treadle
 
 namespace treadle::file {
 
@@ -20,9 +37,11 @@ auto reading(Body body) {
   }
 }
 
-/// The name of each value of an enumeration. A file holds these, so the numbers may change.
+using Names = std::vector<std::string_view>;
+
+/// The name of each value of an enumeration. A file holds these, so the numbers may change. See names.cpp.
 template <class E>
-const std::vector<std::string_view>& names_of();
+const Names& names_of();
 
 class Encoder {
  public:

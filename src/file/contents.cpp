@@ -10,15 +10,6 @@
 namespace treadle::file {
 namespace {
 
-using Names = std::vector<std::string_view>;
-
-template <class E>
-Names names_up_to(E last) {
-  Names names;
-  for (int i = 0; i <= static_cast<int>(last); ++i) names.push_back(name_of(static_cast<E>(i)));
-  return names;
-}
-
 /// A node, with its inputs as positions among the earlier ones.
 struct StoredNode {
   graph::Operation operation{};
@@ -34,28 +25,7 @@ struct StoredGraph {
 
 }  // namespace
 
-template <class E>
-const Names& names_of() {
-  static const Names names = []() -> Names {
-    if constexpr (std::same_as<E, DType>) return names_up_to(DType::F64);
-    if constexpr (std::same_as<E, Fn>) return names_up_to(Fn::Narrow);
-    if constexpr (std::same_as<E, kernel::Target>) return {"wgsl", "spirv", "ptx"};
-    if constexpr (std::same_as<E, graph::Role>) return {"batch", "row", "column"};
-    if constexpr (std::same_as<E, graph::Reduction>)
-      return {"sum",     "product", "min",          "max",         "log_sum_exp",
-              "arg_min", "arg_max", "last_arg_min", "last_arg_max"};
-    return {"input",  "constant", "symbols",  "iota",      "argument", "scores",
-            "view",   "unpack",   "map",      "concat",    "gather",   "stored",
-            "assign", "reduce",   "contract", "attention", "scan",     "scatter"};
-  }();
-  return names;
-}
-
 }  // namespace treadle::file
-
-// Each is in its structure's namespace, where the codec looks for it.
-#define TREADLE_FIELD(name) io(#name, x.name)
-#define TREADLE_SPARSE(name) io.sparse(#name, x.name)
 
 namespace treadle {
 
@@ -68,14 +38,6 @@ static void fields(auto& io, Declared& x) {
 static void fields(auto& io, Bounds& x) {
   TREADLE_FIELD(least);
   TREADLE_FIELD(most);
-}
-
-static void fields(auto& io, Scalar& x) {
-  DType dtype = x.dtype();
-  auto bits = static_cast<int64_t>(x.words());
-  io("dtype", dtype);
-  io("bits", bits);
-  x = is_float(dtype) ? Scalar::of_float(dtype, std::bit_cast<double>(bits)) : Scalar::of_int(dtype, bits);
 }
 
 namespace kernel {
@@ -216,7 +178,7 @@ StoredGraph flattened(const graph::Graph& graph) {
     positions[node->id] = stored.nodes.size();
     StoredNode& added = stored.nodes.emplace_back(static_cast<const graph::Operation&>(*node));
     for (const graph::Value x : node->inputs) added.inputs.push_back(positions[x->id]);
-    if (node->kind == graph::Kind::Constant) added.data = node->data;
+    if (node->kind == graph::Kind::Constant || node->kind == graph::Kind::Custom) added.data = node->data;
     added.source = node->source;
   }
   for (const graph::Port& output : graph.outputs) stored.outputs.push_back(positions[output.value->id]);
@@ -312,6 +274,7 @@ Contents decode(const Bytes& file) {
   Contents contents = reading([&] {
     Json manifest;
     const auto blobs = std::make_shared<const std::vector<Bytes>>(read_blobs(file, manifest));
+    check(!manifest.contains("code"), "the file holds a kernel, not a model");
     return Decoder(blobs).document<Contents>(manifest);
   });
   check_contents(contents);

@@ -89,6 +89,10 @@ bool has_its_inputs(const graph::Operation& x) {
     case Kind::Assign:
     case Kind::Scatter: return count == 2 + x.axes.size() && x.index.size() == x.inputs[0]->shape.size();
     case Kind::Contract: return count == 2 && x.roles.size() == x.shape.size();
+    case Kind::Custom: return count > 0;
+    case Kind::Written:
+      return count == 1 && x.inputs[0]->kind == Kind::Custom && x.number >= 0 &&
+             x.number < std::ssize(x.inputs[0]->inputs);
     case Kind::Attention: return count >= 4 && x.shape.size() >= 2;
     default: return count == 0 && (x.kind != Kind::Iota || x.shape.size() == 1);
   }

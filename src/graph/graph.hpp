@@ -49,6 +49,8 @@ enum class Kind : std::uint8_t {
   Attention,  // See attention.hpp.
   Scan,       // The `reduction` of the elements up to each one, along axes[0].
   Scatter,    // inputs[0] with the elements of inputs[1] written where a Gather would read them.
+  Custom,     // Launches the kernel in `data` on its inputs, as custom/launch.hpp says. It has no value.
+  Written,    // Input `number` of the Custom inputs[0], as that leaves it. Nothing else may read that input.
 };
 
 /// An arg-reduction takes one axis and gives I64. NaN wins in all but the sum and the product.
@@ -108,7 +110,7 @@ struct Node : Operation {
   Sym count() const { return product(shape); }
   Sym bytes() const { return count() * size_of(dtype); }
   /// Whether it needs a schedule of its own, and cannot be computed element by element.
-  bool is_anchor() const { return kind >= Kind::Reduce; }
+  bool is_anchor() const { return kind >= Kind::Reduce && kind != Kind::Written; }
   /// Nodes that read inputs[0] see it as it was before this one.
   bool overwrites() const { return kind == Kind::Assign || in_place; }
   /// An Input that is not among the graph's, which its maker replaces before the graph is compiled.

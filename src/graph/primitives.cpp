@@ -150,6 +150,16 @@ Value packed(Value x) {
                    {.kind = Kind::Stored, .dtype = x->dtype, .shape = x->shape, .inputs = {x}, .number = -1});
 }
 
+Value own_copy(Value x) {
+  Graph& graph = *x->graph;
+  const auto before = static_cast<int>(graph.size());
+  for (int number = before + 1;; ++number) {
+    const Value copy = graph.add(
+        {.kind = Kind::Stored, .dtype = x->dtype, .shape = x->shape, .inputs = {x}, .number = number});
+    if (copy->id == before) return copy;
+  }
+}
+
 Value assign(Value target, Value value, Coordinates index) {
   if (value->count() == 0) return target;
   if (value->kind == Kind::Scatter && value->inputs[0] == target && index == axes_of(target->shape)) {
@@ -254,6 +264,7 @@ Value rebuild(Value node, const Values& inputs) {
   if (node->kind == Kind::Map) return map(node->fn, node->dtype, inputs);
   Operation operation = *node;
   operation.inputs = inputs;
+  if (node->kind == Kind::Custom) return node->graph->add(std::move(operation), node->data);
   return finish(std::move(operation));
 }
 

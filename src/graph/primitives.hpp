@@ -48,6 +48,8 @@ Value scatter(Value x, Value updates, const Values& indices, std::vector<int> ax
 Value stored(Value x);
 /// `x` in memory of its own, in row-major order: a Constant if it can be folded.
 Value packed(Value x);
+/// `x` in memory that no other node shares, and that each run writes.
+Value own_copy(Value x);
 /// `target` is an Input or overwrites one. No two elements of `value` have the same `index`.
 Value assign(Value target, Value value, Coordinates index);
 

@@ -31,6 +31,9 @@ std::string attributes(const Node& node) {
     case Kind::Reduce: return " over " + shape_text(node.axes);
     case Kind::Contract:
       return " as " + join(node.roles, ", ", [](Role role) { return nth(role, {"batch", "row", "column"}); });
+    case Kind::Custom:
+      return format(" {} #{} with {}", digest(node.data.span()), node.number, shape_text(node.index));
+    case Kind::Written: return format(" to input {}", node.number);
     case Kind::Scores: return format(" of product {}", node.number);
     case Kind::Attention:
       return !node.normalizes           ? " with no softmax"
@@ -43,9 +46,9 @@ std::string attributes(const Node& node) {
 std::string operation_name(const Node& node) {
   if (node.kind == Kind::Map) return std::string(name_of(node.fn));
   const std::string_view kind =
-      nth(node.kind,
-          {"input", "constant", "symbols", "iota", "argument", "scores", "view", "unpack", "map", "concat",
-           "gather", "stored", "assign", "reduce", "contract", "attention", "scan", "scatter"});
+      nth(node.kind, {"input",    "constant",  "symbols", "iota",    "argument", "scores", "view",
+                      "unpack",   "map",       "concat",  "gather",  "stored",   "assign", "reduce",
+                      "contract", "attention", "scan",    "scatter", "custom",   "written"});
   if (node.kind != Kind::Reduce && node.kind != Kind::Scan && !node.combines) return std::string(kind);
   return format("{}_{}", kind,
                 nth(node.reduction, {"sum", "product", "min", "max", "log_sum_exp", "arg_min", "arg_max",

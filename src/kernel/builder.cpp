@@ -28,7 +28,8 @@ Builder::Builder(std::string name, int threads, const Sym& groups)
     : kernel_{std::move(name), threads, {groups, 1}} {}
 
 Builder::Builder(const Kernel& like)
-    : kernel_{like.name, like.threads, like.grid, like.buffers, like.parameters, like.maps, like.resident} {}
+    : kernel_{like.name,       like.threads, like.grid,     like.buffers,
+              like.parameters, like.maps,    like.resident, like.custom} {}
 
 Kernel Builder::finish() {
   kernel_.body = std::move(scopes_.front().block);
@@ -129,6 +130,10 @@ void Builder::nest(Value owner, const std::function<void()>& body) {
 void Builder::when(Value condition, const std::function<void()>& body) {
   if (condition.is(1)) body();
   if (!condition.is_constant()) nest(add({Op::If, {}, {condition.id}}), body);
+}
+
+void Builder::forever(const std::function<void()>& body) {
+  loop(u32(Kernel::kEndless), [&](Value) { body(); });
 }
 
 void Builder::loop(Value count, const std::function<void(Value)>& body) {

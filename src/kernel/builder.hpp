@@ -5,6 +5,7 @@
 
 #include "kernel/ir.hpp"
 
+#pragma GCC visibility push(default)
 namespace treadle::kernel {
 
 class Builder;
@@ -65,6 +66,10 @@ class Builder {
   void when(Value condition, const std::function<void()>& body);
   void loop(Value count, const std::function<void(Value)>& body);
 
+  /// A loop that runs until `leave`.
+  void forever(const std::function<void()>& body);
+  void leave() { add({Op::Break}); }
+
   // Index arithmetic is symbolic, so that it simplifies; these cross between the two worlds.
   Sym thread();
   Sym group();
@@ -97,3 +102,4 @@ class Builder {
 std::optional<Value> simplify(Fn fn, DType result, const Values& args);
 
 }  // namespace treadle::kernel
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace treadle::kernel {
 
 enum class Target : std::uint8_t { Wgsl, Spirv, Ptx };
@@ -47,3 +48,4 @@ struct Capabilities {
 Capabilities cuda_capabilities(int compute_capability);
 
 }  // namespace treadle::kernel
+#pragma GCC visibility pop

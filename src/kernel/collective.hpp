@@ -2,6 +2,7 @@
 
 #include "kernel/builder.hpp"
 
+#pragma GCC visibility push(default)
 namespace treadle::kernel {
 
 /// Combines values across threads: by shuffles inside a subgroup, and through shared memory beyond one.
@@ -34,3 +35,4 @@ class Collective {
 };
 
 }  // namespace treadle::kernel
+#pragma GCC visibility pop

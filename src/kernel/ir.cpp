@@ -6,13 +6,13 @@ namespace treadle::kernel {
 namespace {
 
 constexpr auto kOpNames = std::to_array<std::string_view>(
-    {"constant",     "thread",       "group",         "parameter",    "apply",         "load",
-     "extract",      "store",        "atomic_and",    "atomic_or",    "atomic_add",    "atomic_swap",
-     "declare",      "get",          "set",           "shuffle",      "await_inputs",  "barrier",
-     "if",           "loop",         "return",        "copy_async",   "commit_copies", "await_copies",
-     "init_signal",  "expect_bytes", "await_signal",  "tensor_copy",  "fence_shared",  "matrix_load",
-     "matrix_store", "matrix_fma",   "fragment_load", "fragment_fma", "group_fma",     "group_start",
-     "group_commit", "group_await"});
+    {"constant",     "thread",       "group",        "parameter",     "apply",        "load",
+     "extract",      "store",        "atomic_and",   "atomic_or",     "atomic_add",   "atomic_swap",
+     "declare",      "get",          "set",          "shuffle",       "await_inputs", "barrier",
+     "if",           "loop",         "break",        "return",        "copy_async",   "commit_copies",
+     "await_copies", "init_signal",  "expect_bytes", "await_signal",  "tensor_copy",  "fence_shared",
+     "matrix_load",  "matrix_store", "matrix_fma",   "fragment_load", "fragment_fma", "group_fma",
+     "group_start",  "group_commit", "group_await"});
 static_assert(kOpNames.size() == static_cast<std::size_t>(Op::GroupAwait) + 1);
 
 void print(const Kernel& kernel, const Block& block, const std::string& indent, std::string& text) {
@@ -22,9 +22,9 @@ void print(const Kernel& kernel, const Block& block, const std::string& indent, 
   for (const Id id : block) {
     const Instruction& in = kernel[id];
     text += indent;
-    if (!has_effect(in.op) || in.op == Op::Loop)
+    if (!has_effect(in.op) || in.op == Op::Loop || in.op == Op::AtomicAdd)
       text += format("%{}: {}x{} = ", id, in.type.dtype, in.type.lanes);
-    text += in.op == Op::Apply ? name_of(in.fn) : kOpNames[static_cast<std::size_t>(in.op)];
+    text += in.op == Op::Apply ? name_of(in.fn) : name_of(in.op);
     if (in.buffer >= 0) text += format(" b{}", in.buffer);
     if (in.immediate != 0) text += format(" #{}", in.immediate);
     text += format("({})\n", join(in.args, ", ", operand));
@@ -44,6 +44,8 @@ std::vector<int> shared_offsets(const Kernel& kernel) {
   return offsets;
 }
 
+std::string_view name_of(Op op) { return kOpNames[static_cast<std::size_t>(op)]; }
+
 bool has_effect(Op op) {
   switch (op) {
     case Op::Store:
@@ -56,6 +58,7 @@ bool has_effect(Op op) {
     case Op::Barrier:
     case Op::If:
     case Op::Loop:
+    case Op::Break:
     case Op::Return:
     case Op::MatrixStore: return true;
     default: return (op >= Op::CopyAsync && op <= Op::FenceShared) || op >= Op::GroupFma;

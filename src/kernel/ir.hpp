@@ -7,6 +7,7 @@
 #include "base/scalar.hpp"
 #include "base/sym.hpp"
 
+#pragma GCC visibility push(default)
 namespace treadle::kernel {
 
 /// An instruction's position in `Kernel::instructions`, which also names its result.
@@ -35,7 +36,7 @@ enum class Op : std::uint8_t {
   Store,        // (index, lanes...). Here and in Load, the index counts whole accesses of `type`.
   AtomicAnd,    // (index, word)
   AtomicOr,     // (index, word)
-  AtomicAdd,    // (index, a U32, or an F32 where the device adds floats)
+  AtomicAdd,    // (index, a U32, or an F32 where the device adds floats). It gives what memory held.
   AtomicSwap,   // (index, variable, word): if memory equals the variable, writes the word and leaves the
                 // innermost loop. Otherwise sets the variable to what memory holds.
   Declare,      // A variable that starts at zero.
@@ -43,9 +44,10 @@ enum class Op : std::uint8_t {
   Set,          // (variable, value)
   Shuffle,      // (value): that of the thread whose number differs in the bits `immediate`.
   AwaitInputs,  // Until earlier launches are done. It opens every path of a kernel that has one.
-  Barrier,      // For the workgroup and its shared memory.
+  Barrier,      // For the workgroup and its shared memory, and with an `immediate` its buffers too.
   If,           // (condition) body
   Loop,         // (count) body. Its result is the counter.
+  Break,        // Leaves the innermost loop.
   Return,
 
   // Asynchronous copies from buffer `source` to shared memory.
@@ -91,9 +93,9 @@ struct Instruction {
   friend auto operator<=>(const Instruction&, const Instruction&) = default;
 };
 
-enum class Access : std::uint8_t { Read, Write, Shared };
+enum class Access : std::uint8_t { Read, Write, Shared, Private };
 
-/// Untyped memory: a range of a launch's operand, or the workgroup's own.
+/// Untyped memory: a range of a launch's operand, or the workgroup's or the thread's own.
 struct Buffer {
   Access access;
   Sym bytes;
@@ -104,6 +106,8 @@ struct Buffer {
   /// Set by `lower_memory`: the size of every access (2 for an F16, else words), and whether it is atomic.
   int element_bytes = 0;
   bool atomic = false;
+
+  bool is_bound() const { return access <= Access::Write; }
 };
 
 /// A strided view of 16-bit elements, from which TensorCopy takes boxes that are 64 wide and swizzles them.
@@ -120,14 +124,18 @@ struct Kernel {
   std::string name;
   int threads = 1;
   std::array<Sym, 2> grid{1, 1};
-  std::vector<Buffer> buffers{};  ///< Those that are not shared are bound in this order.
+  std::vector<Buffer> buffers{};  ///< Those that are operands are bound in this order.
   std::vector<Sym> parameters{};  ///< Evaluated on the host and passed as U32.
   std::vector<TensorMap> maps{};
   int resident = 1;  ///< How many workgroups a core should have registers for.
+  /// A user wrote it, and answers for which threads reach a barrier. Its stores stay where they are.
+  bool custom = false;
   std::vector<Instruction> instructions{};
   Block body{};
 
   static constexpr int kMaxParameters = 32;
+  /// The count of a loop that only a Break ends.
+  static constexpr std::uint32_t kEndless = 0xffffffff;
 
   const Instruction& operator[](Id id) const { return instructions[id]; }
 
@@ -147,9 +155,11 @@ std::vector<int> shared_offsets(const Kernel& kernel);
 /// Whether an instruction must run even if nothing uses its result.
 bool has_effect(Op op);
 
+std::string_view name_of(Op op);
 std::string to_string(const Kernel& kernel);
 
 /// Checks scopes and types, and that every thread reaches each barrier, shuffle and matrix operation.
 void verify(const Kernel& kernel);
 
 }  // namespace treadle::kernel
+#pragma GCC visibility pop

@@ -62,11 +62,16 @@ Value wrap(Value x, DType dtype) {
 void update_atomically(int buffer, Value index, const std::function<Value(Value)>& change) {
   Builder& b = *index.builder;
   const Variable seen = b.declare({});
-  b.loop(b.u32(-1), [&](Value) {
+  b.forever([&] {
     b.add({.op = Op::AtomicSwap,
            .args = {index.id, seen.declaration.id, change(seen.get()).id},
            .buffer = buffer});
   });
+}
+
+Value atomic_add(int buffer, Value index, Value word) {
+  return index.builder->add(
+      {.op = Op::AtomicAdd, .type = word.type(), .args = {index.id, word.id}, .buffer = buffer});
 }
 
 std::vector<Variable> variables(const Values& initial) {

@@ -5,6 +5,7 @@
 
 #include "kernel/builder.hpp"
 
+#pragma GCC visibility push(default)
 namespace treadle::kernel {
 
 inline Value like(Value, Value value) { return value; }
@@ -87,8 +88,12 @@ Value wrap(Value x, DType dtype);
 /// Replaces a word of memory by `change` of it, which runs again if another thread came between.
 void update_atomically(int buffer, Value index, const std::function<Value(Value)>& change);
 
+/// Adds a U32 to a word of memory, and gives what that held.
+Value atomic_add(int buffer, Value index, Value word);
+
 std::vector<Variable> variables(const Values& initial);
 Values get(const std::vector<Variable>& variables);
 void set(const std::vector<Variable>& variables, const Values& values);
 
 }  // namespace treadle::kernel
+#pragma GCC visibility pop

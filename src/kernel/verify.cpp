@@ -18,14 +18,18 @@ class Verifier {
         ensure(visible_[arg] || kernel_[arg].op == Op::Constant, "a value is used inside its scope");
       }
       types(in);
-      varies_[id] = in.op == Op::Thread || in.op == Op::Get || in.op == Op::Load ||
+      varies_[id] = in.op == Op::Thread || in.op == Op::Get || in.op == Op::Load || in.op == Op::AtomicAdd ||
                     std::ranges::any_of(in.args, [&](Id arg) -> bool { return varies_[arg]; });
       const bool collective = in.op == Op::Barrier || in.op == Op::Shuffle || in.op >= Op::MatrixLoad;
-      ensure(!collective || !(divergent || some_returned_), "every thread reaches a collective operation");
+      ensure(!collective || kernel_.custom || !(divergent || some_returned_),
+             "every thread reaches a collective operation");
       some_returned_ = some_returned_ || (in.op == Op::Return && divergent);
       visible_[id] = true;
+      ensure((in.op != Op::Break && in.op != Op::AtomicSwap) || loops_ > 0, "only a loop is left");
+      loops_ += in.op == Op::Loop ? 1 : 0;
       block(in.body, divergent || varies_[id]);
-      visible_[id] = !has_effect(in.op);
+      loops_ -= in.op == Op::Loop ? 1 : 0;
+      visible_[id] = !has_effect(in.op) || in.op == Op::AtomicAdd;
     }
     for (const Id id : ids) visible_[id] = false;
   }
@@ -54,6 +58,7 @@ class Verifier {
   std::vector<bool> visible_;
   std::vector<bool> varies_;
   bool some_returned_ = false;
+  int loops_ = 0;
 };
 
 }  // namespace

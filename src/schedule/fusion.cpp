@@ -62,6 +62,10 @@ class Fuser {
     for (const graph::Port& output : graph.outputs) outputs_.insert(output.value);
     for (const Value node : order_) {
       if (node->overwrites()) stored_.insert(node);
+      if (node->kind == Kind::Custom) {
+        stored_.insert(node);
+        stored_.insert_range(node->inputs);
+      }
       // Attention writes its heads side by side, if that is how they are read, so that the next product has a
       // plain matrix.
       if (node->kind == Kind::View && node->inverse && node->inputs[0]->kind == Kind::Attention)
@@ -69,7 +73,8 @@ class Fuser {
       Origin& origin = origins_[node->id];
       origin = {node->is_anchor() ? node : Value(), is_free(node) || node->inputs.empty() ? 0 : 1,
                 node->kind == Kind::Scores, node->inputs.empty() || node->count() == 1};
-      if (node->is_anchor() || node->overwrites()) continue;
+      if (node->kind == Kind::Written) origin = {};
+      if (node->is_anchor() || node->overwrites() || node->kind == Kind::Written) continue;
       for (const Value input : node->inputs) {
         const Origin& behind = origins_[input->id];
         origin = {std::max(origin.anchor, behind.anchor),
@@ -99,7 +104,8 @@ class Fuser {
  private:
   void place(Value node) {
     std::set<Use>& uses = uses_[node->id];
-    const bool in_memory = node->kind == Kind::Input || (node->kind == Kind::Constant && !is_literal(node));
+    const bool in_memory = node->kind == Kind::Input || node->kind == Kind::Written ||
+                           (node->kind == Kind::Constant && !is_literal(node));
     if (!in_memory && !is_literal(node) && !joins(node, uses)) keep_as_extra(node, uses);
     const bool is_extra = !uses.empty() && std::ranges::contains(groups_[uses.begin()->group].extras, node);
     if (in_memory || (!is_literal(node) && !is_extra && !joins(node, uses))) {
@@ -291,6 +297,7 @@ class Fuser {
         return {use.group, axes_of(source->shape), false,
                 input < graph::AttentionParts::kExpressions ? Rate::Once : Rate::InnerLoop};
       case Kind::Concat: return {use.group, use.at, false, use.rate};
+      case Kind::Custom:
       case Kind::Scan:
       case Kind::Scatter: return {use.group, axes_of(source->shape), false, use.rate};
       default: return use;
@@ -311,8 +318,9 @@ class Fuser {
   bool order_writes() {
     std::set<Value> late;
     for (const Group& group : groups_) {
-      if (group.result->overwrites() ||
-          std::ranges::any_of(group.operands, [&](Value x) { return late.contains(x); }))
+      if (group.result->overwrites() || std::ranges::any_of(group.operands, [&](Value x) {
+            return late.contains(x->kind == Kind::Written ? x->inputs[0] : x);
+          }))
         std::ranges::copy(group.results(), std::inserter(late, late.end()));
     }
     std::ranges::stable_partition(groups_, [&](const Group& group) { return !late.contains(group.result); });
@@ -337,9 +345,11 @@ class Fuser {
   /// If the group needs too many bindings, marks the largest part of it that fits to be stored.
   bool fit_bindings(const Group& group) {
     const Values results = group.results();
-    const int64_t room = capabilities_.max_bindings -
-                         bindings_for({results.begin(), results.end()}, capabilities_) -
-                         (group.can_fault() ? 1 : 0) - (group.reduces() ? 1 : 0);
+    const int64_t room =
+        capabilities_.max_bindings -
+        (group.result->kind == Kind::Custom ? 0
+                                            : bindings_for({results.begin(), results.end()}, capabilities_)) -
+        (group.can_fault() ? 1 : 0) - (group.reduces() ? 1 : 0);
     std::map<Value, std::set<Value>> reads;
     for (const Value operand : group.operands) reads[operand] = {operand};
     Value cut;
@@ -355,6 +365,7 @@ class Fuser {
       if (!cut || merit(node) >= merit(cut)) cut = node;
     }
     if (bindings_for(reads[group.result], capabilities_) <= room) return true;
+    if (group.result->kind == Kind::Custom) cut = {};
     if (!group.extras.empty()) cut = group.extras[0];
     check<UnsupportedError>(static_cast<bool>(cut), "{} needs more than the device's {} bindings of {} bytes",
                             group.result->source, capabilities_.max_bindings,

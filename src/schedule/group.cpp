@@ -13,7 +13,8 @@ bool is_fallible(Value node) {
   const bool divides = (node->is_map(Fn::Div) || node->is_map(Fn::Rem)) && !is_float(node->dtype);
   const auto divisor = divides ? graph::uniform_value(node->inputs[1]) : std::nullopt;
   return (divides && (!divisor || divisor->is(0))) || node->kind == Kind::Gather ||
-         node->kind == Kind::Scatter || (node->kind == Kind::Assign && !node->axes.empty());
+         (node->kind == Kind::Custom && node->number != 0) || node->kind == Kind::Scatter ||
+         (node->kind == Kind::Assign && !node->axes.empty());
 }
 
 Value body_of(Value result) {

@@ -9,9 +9,6 @@ namespace {
 /// Combines `update` with the element at `position`, atomically.
 void combine(graph::Value node, int buffer, kernel::Value position, kernel::Value update, bool adds_floats) {
   kernel::Builder& b = *position.builder;
-  const auto add = [&](kernel::Value index, kernel::Value word) {
-    b.add({.op = kernel::Op::AtomicAdd, .args = {index.id, word.id}, .buffer = buffer});
-  };
   const kernel::Values words = kernel::to_words({update}, node->dtype);
   if (node->dtype == DType::I64) {
     const kernel::Variable carry = b.declare({});
@@ -19,10 +16,10 @@ void combine(graph::Value node, int buffer, kernel::Value position, kernel::Valu
       carry.set(select(low + words[0] < low, b.u32(1), 0));
       return low + words[0];
     });
-    return add(position * 2 + 1, words[1] + carry.get());
+    return void(atomic_add(buffer, position * 2 + 1, words[1] + carry.get()));
   }
   if (node->reduction == graph::Reduction::Sum && (adds_floats || !is_float(node->dtype)))
-    return add(position, is_float(node->dtype) ? update : words[0]);
+    return void(atomic_add(buffer, position, is_float(node->dtype) ? update : words[0]));
   update_atomically(buffer, position, [&](kernel::Value word) {
     return bitcast(Reducer(node).combine({bitcast(word, node->dtype)}, {update})[0], DType::U32);
   });

@@ -28,6 +28,7 @@ constexpr int kMaxVariants = 4;
 
 Choices elementwise(const Group& group);
 Choices scatter(const Group& group, const kernel::Capabilities& capabilities);
+Choices custom_kernel(const Group& group, const kernel::Capabilities& capabilities);
 Choices scan(const Group& group, const kernel::Capabilities& capabilities);
 /// Nothing unless the group reduces small windows that overlap.
 std::optional<Choices> windows(const Group& group, const kernel::Capabilities& capabilities);
@@ -47,6 +48,7 @@ inline Choices schedule(const Group& group, const kernel::Capabilities& capabili
     case graph::Kind::Attention:
       return (has_single_query(group.anchors[0]) ? single_query : attention)(group, capabilities);
     case graph::Kind::Scan: return scan(group, capabilities);
+    case graph::Kind::Custom: return custom_kernel(group, capabilities);
     default: return scatter(group, capabilities);
   }
 }

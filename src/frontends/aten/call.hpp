@@ -104,6 +104,8 @@ Table optimizer_table();
 Table view_table();
 /// The quantised weights of exported programs.
 Table quantized_table();
+/// The launch of a custom kernel.
+Table custom_table();
 /// Composite ops, which an exported program keeps whole only where their rows can be built.
 Table composite_table();
 

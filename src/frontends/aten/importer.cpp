@@ -24,7 +24,7 @@ const Table& eager_table() {
 const Row* find_row(std::string_view op, bool eager = false) {
   static const Table views = [] {
     Table merged = view_table();
-    for (const auto part : {quantized_table, composite_table}) merged.merge(part());
+    for (const auto part : {quantized_table, composite_table, custom_table}) merged.merge(part());
     return merged;
   }();
   if (const auto found = eager_table().find(op); found != eager_table().end()) return &found->second;

@@ -7,6 +7,7 @@ void drop_copies(Graph& graph) {
   rewrite(graph, [](Value, Value node) {
     if (node->kind != Kind::Stored) return node;
     const Value x = node->inputs[0];
+    if (node->number > 0) return node;
     if (node->number != 0) return only_reshapes(x) ? rebuild(x, {packed(x->inputs[0])}) : node;
     if (x->kind != Kind::View) return x;
     const bool adjacent =

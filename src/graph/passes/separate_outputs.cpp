@@ -9,13 +9,7 @@ void separate_outputs(Graph& graph) {
     Value& x = output.value;
     if (x->overwrites() || x->count() == 0) continue;
     if (only_reshapes(x) && !x->inputs[0]->overwrites()) x = x->inputs[0];
-    if (x->kind <= Kind::Constant || taken.contains(x)) {
-      x = graph.add({.kind = Kind::Stored,
-                     .dtype = x->dtype,
-                     .shape = x->shape,
-                     .inputs = {x},
-                     .number = static_cast<int>(taken.size()) + 1});
-    }
+    if (x->kind <= Kind::Constant || taken.contains(x)) x = own_copy(x);
     taken.insert(x);
   }
 }

@@ -15,8 +15,10 @@ int bytes_of(Type type) { return size_of(type.dtype) * type.lanes; }
 
 class LowerMemory final : public Rewriter {
  public:
-  LowerMemory(const Kernel& kernel, const Capabilities& capabilities)
-      : Rewriter(kernel), any_width_(capabilities.target == Target::Ptx) {
+  LowerMemory(const Kernel& kernel, const Capabilities& capabilities, bool exact_widths)
+      : Rewriter(kernel),
+        exact_widths_(exact_widths),
+        any_width_(exact_widths || capabilities.target == Target::Ptx) {
     for (Buffer& buffer : b.kernel().buffers) buffer.element_bytes = kWidest;
     std::set<int> loaded;
     kernel.walk(kernel.body, [&](Id id) {
@@ -24,13 +26,13 @@ class LowerMemory final : public Rewriter {
     });
     kernel.walk(kernel.body, [&](Id id) {
       const Instruction& in = kernel[id];
-      const bool atomic = in.op == Op::AtomicAdd || in.op == Op::AtomicSwap;
+      const bool atomic = in.op >= Op::AtomicAnd && in.op <= Op::AtomicSwap;
       if (any_width_ || (in.op != Op::Load && in.op != Op::Store && !atomic)) return;
       Buffer& buffer = b.kernel().buffers[in.buffer];
       const bool narrow_store = in.op == Op::Store && bytes_of(in.type) < kWord;
-      const bool half =
-          narrow_store && in.type.dtype == DType::F16 && capabilities.f16 && !loaded.contains(in.buffer);
-      buffer.atomic = buffer.atomic || atomic || (narrow_store && !half);
+      const bool half = narrow_store && in.type.dtype == DType::F16 && capabilities.f16 &&
+                        !loaded.contains(in.buffer) && !kernel.custom;
+      buffer.atomic = buffer.atomic || atomic || (narrow_store && !half && buffer.access != Access::Private);
       buffer.element_bytes = std::min(buffer.element_bytes, half ? 2 : std::max(bytes_of(in.type), kWord));
     });
   }
@@ -61,12 +63,17 @@ class LowerMemory final : public Rewriter {
     const int element = element_bytes(in);
     const Type type{DType::U32, element / kWord};
     const auto load = [&](Value index) {
-      const Instruction access{.op = Op::Load, .type = type, .args = {index.id}, .buffer = in.buffer};
+      const Instruction access{.op = Op::Load,
+                               .type = type,
+                               .args = {index.id},
+                               .buffer = in.buffer,
+                               .immediate = exact_widths_ && bytes < kWord ? bytes : 0};
       if (operands.size() == 1) return b.add(access);
       const Variable loaded = b.declare(type);
       b.when(operands[1], [&] { loaded.set(b.add(access)); });
       return loaded.get();
     };
+    if (bytes < kWord && exact_widths_) return {load(operands[0])};
     if (bytes < kWord)
       return {load(operands[0] / (kWord / bytes)) >> operands[0] % (kWord / bytes) * (bytes * 8)};
     Values words;
@@ -101,6 +108,10 @@ class LowerMemory final : public Rewriter {
       const Value word = index / (kWord / bytes);
       const Value bit = index % (kWord / bytes) * (bytes * 8);
       const Value keep = ~(b.u32((1 << bytes * 8) - 1) << bit);
+      if (source.buffers[in.buffer].access == Access::Private) {
+        const Value old = b.add({.op = Op::Load, .args = {word.id}, .buffer = in.buffer});
+        return b.store(in.buffer, DType::U32, word, {(old & keep) | words[0] << bit});
+      }
       if (source.buffers[in.buffer].contended)
         return update_atomically(in.buffer, word, [&](Value old) { return (old & keep) | words[0] << bit; });
       b.add({.op = Op::AtomicAnd, .args = {word.id, keep.id}, .buffer = in.buffer});
@@ -113,13 +124,14 @@ class LowerMemory final : public Rewriter {
     }
   }
 
+  bool exact_widths_;
   bool any_width_;  // Each access has its own width. A store of a part of a word gives it as `immediate`.
 };
 
 }  // namespace
 
-Kernel lower_memory(const Kernel& kernel, const Capabilities& capabilities) {
-  return LowerMemory(kernel, capabilities).run();
+Kernel lower_memory(const Kernel& kernel, const Capabilities& capabilities, bool exact_widths) {
+  return LowerMemory(kernel, capabilities, exact_widths).run();
 }
 
 }  // namespace treadle::kernel

@@ -22,4 +22,12 @@ Kernel lower(Kernel kernel, const Capabilities& capabilities) {
   return kernel;
 }
 
+Kernel lower_for_opencl(const Kernel& kernel) {
+  const Capabilities capabilities{.target = Target::Spirv, .int64 = true, .float64 = true};
+  Kernel lowered = lower_math(lower_memory(kernel, capabilities, true), capabilities);
+  load_ahead(lowered, capabilities);
+  remove_dead(lowered);
+  return lowered;
+}
+
 }  // namespace treadle::kernel

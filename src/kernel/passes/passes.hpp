@@ -1,5 +1,7 @@
 #pragma once
 
+#include <treadle/error.hpp>
+
 #include "kernel/capabilities.hpp"
 #include "kernel/ir.hpp"
 
@@ -7,11 +9,14 @@ namespace treadle::kernel {
 
 /// Runs the passes below. An emitter can print the result one instruction at a time.
 Kernel lower(Kernel kernel, const Capabilities& capabilities);
+/// For a target that has flat memory, 64-bit numbers and no limits. An access of less than a word stays one,
+/// and gives its bytes as `immediate`.
+TREADLE_API Kernel lower_for_opencl(const Kernel& kernel);
 
 /// Moves stores after the loads that follow them, which shader compilers do not dare, so that those overlap.
 void sink_stores(Kernel& kernel);
 /// Gives each buffer one element size, and makes each access one unconditional element of U32 words.
-Kernel lower_memory(const Kernel& kernel, const Capabilities& capabilities);
+Kernel lower_memory(const Kernel& kernel, const Capabilities& capabilities, bool exact_widths = false);
 /// Replaces the functions that targets lack, or define on a part of their domain.
 Kernel lower_math(const Kernel& kernel, const Capabilities& capabilities);
 /// Replaces each I64 by two U32.

@@ -4,6 +4,7 @@ namespace treadle::kernel {
 
 Kernel Rewriter::run() {
   block(source.body);
+  finish();
   return b.finish();
 }
 

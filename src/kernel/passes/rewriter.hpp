@@ -16,6 +16,9 @@ class Rewriter {
   /// The values that stand for `in` from here on.
   virtual Values rewrite(const Instruction& in) = 0;
 
+  /// Adds whatever follows the last instruction.
+  virtual void finish() {}
+
   /// Adds `in` as it is, with the first value of each argument.
   Values copy(const Instruction& in);
   const Values& values(Id id);

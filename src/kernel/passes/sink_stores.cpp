@@ -49,7 +49,7 @@ class Sinker {
 
 void sink_stores(Kernel& kernel) {
   // The largest workgroups have no registers to spare for values that wait.
-  if (kernel.threads <= 512) Sinker(kernel).sink(kernel.body);
+  if (kernel.threads <= 512 && !kernel.custom) Sinker(kernel).sink(kernel.body);
 }
 
 }  // namespace treadle::kernel

@@ -29,7 +29,8 @@ class SplitBindings final : public Rewriter {
     if (in.buffer < 0 || pieces_[in.buffer].empty()) return copy(in);
     const int64_t elements = limit_ / source.buffers[in.buffer].element_bytes;
     const Values operands = args(in);
-    const auto loaded = in.op == Op::Load ? std::optional(b.declare(in.type)) : std::nullopt;
+    const auto loaded =
+        in.op == Op::Load || in.op == Op::AtomicAdd ? std::optional(b.declare(in.type)) : std::nullopt;
     int number = 0;
     for (const int piece : pieces_[in.buffer]) {
       b.when(operands[0] / elements == number++, [&] {

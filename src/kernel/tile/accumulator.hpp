@@ -2,6 +2,7 @@
 
 #include "kernel/tile/matrix_unit.hpp"
 
+#pragma GCC visibility push(default)
 namespace treadle::kernel {
 
 /// How a workgroup's matrix units share a tile of sums.
@@ -39,7 +40,7 @@ class Accumulator {
   /// Writes band `band` to `to`, from line `first_line` on.
   void spill(int band, const SharedTile& to, int first_line = 0);
   /// Passes the sums, a band at a time, through `staging` to `body(row, column, values)`.
-  /// It starts with a barrier, so `staging` may overlap the operands.
+  /// `lanes` is a multiple of 4. It starts with a barrier, so `staging` may overlap the operands.
   void for_each(const SharedTile& staging, int lanes,
                 const std::function<void(const Sym&, const Sym&, const Values&)>& body);
 
@@ -59,3 +60,4 @@ class Accumulator {
 };
 
 }  // namespace treadle::kernel
+#pragma GCC visibility pop

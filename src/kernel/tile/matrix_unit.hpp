@@ -3,6 +3,7 @@
 #include "kernel/capabilities.hpp"
 #include "kernel/tile/shared_tile.hpp"
 
+#pragma GCC visibility push(default)
 namespace treadle::kernel {
 
 /// A square piece of a tile in registers. Only the unit that made it knows its layout.
@@ -78,3 +79,4 @@ MatrixUnits matrix_units(const Capabilities& capabilities, DType dtype);
 MatrixUnits warp_units(const Capabilities& capabilities, DType dtype);
 
 }  // namespace treadle::kernel
+#pragma GCC visibility pop

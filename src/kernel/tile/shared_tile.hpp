@@ -2,6 +2,7 @@
 
 #include "kernel/builder.hpp"
 
+#pragma GCC visibility push(default)
 namespace treadle::kernel {
 
 /// Shared memory is accessed in chunks of this size, so that one buffer can hold tiles of any dtype.
@@ -47,3 +48,4 @@ void for_each_run(Builder& b, int lines, int width, int lanes,
                   const std::function<void(const Sym&, const Sym&)>& body, int unrolled = 1 << 10);
 
 }  // namespace treadle::kernel
+#pragma GCC visibility pop

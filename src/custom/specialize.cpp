@@ -1,0 +1,148 @@
+#include <algorithm>
+
+#include "base/check.hpp"
+#include "custom/launch.hpp"
+#include "kernel/passes/rewriter.hpp"
+
+namespace treadle::custom {
+namespace {
+
+using namespace kernel;
+
+/// Gives places and arguments their values, and checks each access.
+class Specializer final : public Rewriter {
+ public:
+  Specializer(const Definition& definition, const Binding& binding)
+      : Rewriter(definition.code), numbers_(binding.numbers), fault_(binding.fault) {
+    std::vector<int> buffers_before;
+    int words = 6;
+    int buffers = 0;
+    for (const Argument& argument : definition.arguments) {
+      first_words_.push_back(std::exchange(words, words + argument.words()));
+      buffers_before.push_back(argument.role == Role::Buffer ? buffers++ : buffers);
+    }
+    buffers_before.push_back(buffers);
+    check(words == std::ssize(numbers_) && is_static(std::span(numbers_).subspan(3, 3)) &&
+              buffers + (definition.constants ? 1 : 0) == std::ssize(binding.operands),
+          "the launch does not fit the kernel");
+
+    Kernel& kernel = b.kernel();
+    kernel.parameters.clear();
+    kernel.threads = static_cast<int>(product(std::span(numbers_).subspan(3, 3)).constant());
+    kernel.grid[0] = groups(0) * groups(1) * groups(2);
+    for (Buffer& buffer : kernel.buffers) {
+      if (buffer.operand < 0) continue;
+      if (buffer.is_bound()) {
+        const Binding::Operand& operand = binding.operands.at(buffers_before[buffer.operand]);
+        buffer.bytes = operand.bytes;
+        buffer.operand = operand.number;
+        continue;
+      }
+      const Sym& bytes = numbers_.at(first_words_.at(buffer.operand));
+      check<UnsupportedError>(bytes.is_constant(), "the size of workgroup memory must be fixed, not {}",
+                              bytes);
+      buffer.bytes = round_up(std::max<int64_t>(bytes.constant(), 1), 16);
+    }
+    if (binding.status) {
+      status_ = b.add_buffer({Access::Write, binding.status->bytes, binding.status->number});
+      strayed_ = b.declare({DType::Bool});
+    }
+    // The last workgroup of a kernel that does not care has threads to spare.
+    for (int axis = 0; axis < 3 && !definition.is_cooperative(); ++axis) {
+      if (!proves_multiple(numbers_[axis], numbers_[3 + axis]))
+        b.when(place(Place::Items, axis) <= place(Place::Item, axis), [&] { b.add({Op::Return}); });
+    }
+  }
+
+ private:
+  Sym groups(int axis) const { return ceil_div(numbers_[axis], numbers_[3 + axis]); }
+
+  /// Takes the part along `axis` from a number that counts along the first axis fastest.
+  Value part(Op whole, const Shape& extents, int axis) {
+    if (extents[axis] == 1) return b.u32(0);
+    const Value rest = b.add({whole}) / b.parameter(product(std::span(extents).first(axis)));
+    return product(std::span(extents).subspan(axis + 1)) == 1 ? rest : rest % b.parameter(extents[axis]);
+  }
+
+  Value place(Place which, int axis) {
+    switch (which) {
+      case Place::Item:
+        return place(Place::Group, axis) * place(Place::Threads, axis) + place(Place::Thread, axis);
+      case Place::Items: return b.parameter(numbers_[axis]);
+      case Place::Thread: return part(Op::Thread, {numbers_.begin() + 3, numbers_.begin() + 6}, axis);
+      case Place::Threads: return b.parameter(numbers_[3 + axis]);
+      case Place::Group: return part(Op::Group, {groups(0), groups(1), groups(2)}, axis);
+      default: return b.parameter(groups(axis));
+    }
+  }
+
+  Values rewrite(const Instruction& in) override {
+    if (in.op == Op::Parameter) {
+      const auto [which, axis, argument] = meaning_of(source.parameters[in.immediate]);
+      return {which ? place(*which, axis) : b.parameter(numbers_[first_words_[argument] + axis])};
+    }
+    if (in.op == Op::Return) finish();
+    return strayed_ && in.buffer >= 0 && in.op <= Op::AtomicSwap ? checked(in) : copy(in);
+  }
+
+  /// Reads go to the first element instead, and writes change nothing.
+  Values checked(const Instruction& in) {
+    Values operands = args(in);
+    const Sym count = b.kernel().buffers[in.buffer].bytes / (size_of(in.type.dtype) * in.type.lanes);
+    const Value inside = operands[0] < b.parameter(count);
+    if (inside.is(1)) return copy(in);
+    const bool is_optional = in.op == Op::Load && operands.size() > 1;
+    strayed_->set(strayed_->get() | (is_optional ? operands[1] & ~inside : ~inside));
+    Values result;
+    const auto access = [&] {
+      Instruction same = in;
+      std::ranges::transform(operands, same.args.begin(), &Value::id);
+      result = {b.add(std::move(same))};
+    };
+    if (in.op == Op::Load || in.op == Op::AtomicAdd) {
+      operands[0] = select(inside, operands[0], 0);
+      if (in.op == Op::AtomicAdd) operands[1] = select(inside, operands[1], 0);
+      access();
+    } else {
+      if (in.op == Op::AtomicSwap) b.when(~inside, [&] { b.leave(); });
+      b.when(inside, access);
+    }
+    return result;
+  }
+
+  void finish() override {
+    if (strayed_)
+      b.when(strayed_->get(), [&] { b.store(status_, DType::U32, b.u32(0), {b.parameter(fault_)}); });
+  }
+
+  const Shape& numbers_;
+  Sym fault_;
+  std::vector<int> first_words_;
+  int status_ = -1;
+  std::optional<Variable> strayed_;
+};
+
+}  // namespace
+
+Kernel specialize(const Definition& definition, const Binding& binding, const Capabilities& capabilities) {
+  const auto context = [&] { return format("kernel '{}'", definition.code.name); };
+  return with_context(context, [&] {
+    Kernel kernel = Specializer(definition, binding).run();
+    check<UnsupportedError>(kernel.threads <= capabilities.max_threads,
+                            "a workgroup has {} threads, and the device allows {}", kernel.threads,
+                            capabilities.max_threads);
+    int64_t shared = 0;
+    for (const Buffer& buffer : kernel.buffers)
+      shared += buffer.access == Access::Shared ? buffer.bytes.constant() : 0;
+    check<UnsupportedError>(shared <= capabilities.shared_bytes,
+                            "it has {} bytes of workgroup memory, and the device allows {}", shared,
+                            capabilities.shared_bytes);
+    kernel.walk(kernel.body, [&](Id id) {
+      check<UnsupportedError>(capabilities.float64 || kernel[id].type.dtype != DType::F64,
+                              "it uses float64, which the device lacks; write 1.0f, not 1.0, for a float");
+    });
+    return kernel;
+  });
+}
+
+}  // namespace treadle::custom
