@@ -1,0 +1,18 @@
+# treadle-llvm, if LLVM 15 is installed. That is the newest for which Debian has Khronos's translator.
+option(TREADLE_LLVM "Build treadle-llvm, if its libraries are found" ON)
+set(hints HINTS /usr/lib/llvm-15/include /usr/lib/llvm-15/lib /usr/lib/llvm-15/bin /usr/lib/x86_64-linux-gnu /usr/include)
+find_path(LLVM_INCLUDE llvm/IR/Module.h ${hints} NO_DEFAULT_PATH)
+find_path(TRANSLATOR_INCLUDE LLVMSPIRVLib.h ${hints} PATH_SUFFIXES LLVMSPIRVLib NO_DEFAULT_PATH)
+find_library(LLVM_LIBRARY LLVM-15 ${hints} NO_DEFAULT_PATH)
+find_library(TRANSLATOR_LIBRARY libLLVMSPIRVLib.so.15 ${hints} NO_DEFAULT_PATH)
+if(NOT (TREADLE_LLVM AND LLVM_INCLUDE AND TRANSLATOR_INCLUDE AND LLVM_LIBRARY AND TRANSLATOR_LIBRARY))
+  message(STATUS "Building without LLVM. To add it: apt-get install clang-15 llvm-15-dev libllvmspirvlib-15-dev")
+  return()
+endif()
+
+file(GLOB llvm_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(treadle-llvm ${llvm_sources})
+target_include_directories(treadle-llvm SYSTEM PRIVATE "${LLVM_INCLUDE}" "${TRANSLATOR_INCLUDE}")
+target_compile_options(treadle-llvm PRIVATE ${warnings} -Wno-cpp -O1)
+target_link_libraries(treadle-llvm PRIVATE treadle::builder "${LLVM_LIBRARY}" "${TRANSLATOR_LIBRARY}")
+install(TARGETS treadle-llvm DESTINATION treadle/bin)
