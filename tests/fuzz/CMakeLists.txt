@@ -15,7 +15,7 @@ link_libraries(onnx_schema)
 
 file(GLOB shared CONFIGURE_DEPENDS "${root}/src/base/*.cpp" "${root}/src/graph/*.cpp")
 file(GLOB importer CONFIGURE_DEPENDS "${root}/src/ops/*.cpp" "${root}/src/frontends/onnx/*.cpp")
-file(GLOB reader CONFIGURE_DEPENDS "${root}/src/file/*.cpp")
+file(GLOB reader CONFIGURE_DEPENDS "${root}/src/file/*.cpp" "${root}/src/kernel/*.cpp")
 add_library(shared OBJECT ${shared})
 add_executable(onnx_fuzzer importer.cpp mutator.cpp ${importer} $<TARGET_OBJECTS:shared>)
 add_executable(treadle_fuzzer reader.cpp ${reader} $<TARGET_OBJECTS:shared>)

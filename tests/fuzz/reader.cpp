@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "file/container.hpp"
+#include "file/kernels.hpp"
 #include "file/soundness.hpp"
 #include "graph/copy.hpp"
 
@@ -37,6 +38,9 @@ Bytes sealed(std::string_view input) {
 }
 
 void read(const Bytes& bytes) {
+  if (std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size())
+          .contains("\"instructions\""))
+    return void(to_string(file::decode_kernel(bytes).code));
   const file::Contents contents = file::decode(bytes);
   for (const file::Program& program : contents.programs) {
     to_string(*graph::copy(*program.graph));

@@ -94,7 +94,7 @@ def parts_of(path):
     short = [
         b"text %d" % i if len(x) > 64 and x.isascii() and x[:1] != b"{" else x for i, x in enumerate(blobs)
     ]
-    for program in manifest["programs"]:
+    for program in manifest.get("programs", ()):
         del program["plans"][1:]
     return b"\xff\xfe".join([json.dumps(manifest | {"blobs": []}).encode(), *short])
 

@@ -16,14 +16,23 @@ def private_cache():
         yield
 
 
-@pytest.fixture(scope="session")
-def c_example(tmp_path_factory):
-    """The program of examples/c, built outside the checkout against the installed package."""
+def build_example(name, tmp_path_factory):
+    """A project of examples/, outside the checkout and against the installed package."""
     folder = tmp_path_factory.mktemp("example")
-    shutil.copytree(Path(__file__).parents[2] / "examples/c", folder, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[2] / "examples" / name, folder, dirs_exist_ok=True)
     for step in ([".", f"-DCMAKE_PREFIX_PATH={treadle.cmake_prefix_path}"], ["--build", "."]):
         subprocess.run(["cmake", *step], cwd=folder, check=True)
-    return folder / "run_file"
+    return folder
+
+
+@pytest.fixture(scope="session")
+def c_example(tmp_path_factory):
+    return build_example("c", tmp_path_factory) / "run_file"
+
+
+@pytest.fixture(scope="session")
+def builder_example(tmp_path_factory):
+    return build_example("builder", tmp_path_factory) / "row_sums"
 
 
 @pytest.fixture(params=DRIVERS, ids=str)

@@ -129,7 +129,8 @@ briefly = pytest.mark.parametrize(
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("name", TRANSFORMERS)
 def test_transformer(name, dtype, dynamo, brief):
-    first = TARGETS if dynamo and name == "gpt2-sdpa" else DRIVERS
+    one = DRIVERS[(TRANSFORMERS.index(name) + dynamo + (dtype == "float16")) % 2]
+    first = TARGETS if dynamo and name == "gpt2-sdpa" else [one]
     for target in first if brief else [x for x in TARGETS if x not in first]:
         compiled, feeds = check_export(name, dynamo, dtype, target)
         assert sum(kernel.startswith("attention") for kernel in kernel_names(compiled, feeds)) == LAYERS

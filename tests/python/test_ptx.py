@@ -24,16 +24,20 @@ def ptxas():
     return shutil.which("ptxas", path=folder) or "ptxas"
 
 
+def assemble_text(text, folder):
+    (folder / "kernel.ptx").write_text(text)
+    target = re.search(r"\.target (\w+)", text)[1]
+    result = subprocess.run(
+        [ptxas(), f"-arch={target}", "kernel.ptx"], cwd=folder, capture_output=True, text=True
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def assemble(model, architecture, folder):
     onnx.save(model, folder / "model.onnx")
     kernels = treadle.inspect(folder / "model.onnx", architecture).kernels
     for kernel in kernels:
-        (folder / "kernel.ptx").write_text(kernel.text)
-        target = re.search(r"\.target (\w+)", kernel.text)[1]
-        result = subprocess.run(
-            [ptxas(), f"-arch={target}", "kernel.ptx"], cwd=folder, capture_output=True, text=True
-        )
-        assert (result.returncode, result.stderr) == (0, "")
+        assemble_text(kernel.text, folder)
     return "".join(kernel.text for kernel in kernels)
 
 
