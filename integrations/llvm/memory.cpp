@@ -83,7 +83,7 @@ Memory::Memory(kernel::CustomBuilder& b, const llvm::Function& function)
       fail<UnsupportedError>("function '{}': the variable '{}' {}", function.getName().str(),
                              variable.getName().str(), why);
     };
-    if (!variable.hasInitializer() || !(variable.isConstant() || variable.getAddressSpace() == kConstant))
+    if (!variable.hasInitializer() || (!variable.isConstant() && variable.getAddressSpace() != kConstant))
       refuse("outlives a launch; pass it as a buffer");
     if (bytes > kMostConstantBytes) refuse("has more than 1 MiB; pass it as a buffer");
     tables.emplace_back(&variable, constants.size());

@@ -80,7 +80,7 @@ Value low_word(Value x, int depth) {
   if (in.fn == Fn::Shl && second.is_constant() && second.instruction().constant.as_int() < 32)
     return low_word(first, depth - 1) << second;
   // This is how LLVM extends the sign of a low word.
-  if (const kernel::Instruction inner = first.instruction();
+  if (const kernel::Instruction& inner = first.instruction();
       in.fn == Fn::Shr && second.is(32) && inner.op == kernel::Op::Apply && inner.fn == Fn::Shl &&
       inner.args[1] == second.id)
     return low_word({x.builder, inner.args[0]}, depth - 1);

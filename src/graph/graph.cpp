@@ -13,7 +13,7 @@ Value Graph::add(Operation operation, Bytes data) {
   constexpr std::size_t kComparedByContent = 64;
   if (!operation.inputs.empty()) {
     operation.weights = operation.kind < Kind::Assign && operation.kind != Kind::Gather &&
-                        !(operation.kind == Kind::Stored && operation.number > 0) &&
+                        (operation.kind != Kind::Stored || operation.number <= 0) &&
                         is_static(operation.shape) &&
                         std::ranges::any_of(
                             operation.inputs, [](Value x) { return x->weights; }) &&
