@@ -27,8 +27,8 @@ Shape geometry(const kernel::Definition& definition, Shape grid, std::vector<int
 Shape words_of(const kernel::Argument& argument, Scalar value);
 void check_dtype(const kernel::Argument& buffer, DType given);
 
-/// Gives the new value of each buffer that the kernel writes. With `in_place` those are Inputs, which it
-/// changes.
+/// Gives the new value of each buffer that the kernel writes. With `in_place` it changes those buffers
+/// themselves, which are Inputs, or results of a launch that nothing else reads.
 graph::Values launch(const Source& source, graph::Values buffers, Shape numbers, bool checked,
                      bool in_place = false);
 
@@ -43,7 +43,12 @@ struct Binding {
   /// If there is one, an access out of range writes `fault` to its first word, and touches nothing else.
   std::optional<Operand> status{};
   Sym fault{};
+  /// Workgroups have the two axes of `plane`, and not one, which saves each thread a division.
+  bool planar = false;
 };
+
+/// The workgroups along the first axis, and along the other two together.
+std::array<Sym, 2> plane(const Shape& numbers);
 
 /// Throws if the device cannot run it.
 kernel::Kernel specialize(const kernel::Definition& definition, const Binding& binding,

@@ -13,7 +13,7 @@ using namespace kernel;
 class Specializer final : public Rewriter {
  public:
   Specializer(const Definition& definition, const Binding& binding)
-      : Rewriter(definition.code), numbers_(binding.numbers), fault_(binding.fault) {
+      : Rewriter(definition.code), numbers_(binding.numbers), fault_(binding.fault), planar_(binding.planar) {
     std::vector<int> buffers_before;
     int words = 6;
     int buffers = 0;
@@ -29,7 +29,7 @@ class Specializer final : public Rewriter {
     Kernel& kernel = b.kernel();
     kernel.parameters.clear();
     kernel.threads = static_cast<int>(product(std::span(numbers_).subspan(3, 3)).constant());
-    kernel.grid[0] = groups(0) * groups(1) * groups(2);
+    kernel.grid = planar_ ? plane(numbers_) : std::array<Sym, 2>{groups(0) * groups(1) * groups(2), 1};
     for (Buffer& buffer : kernel.buffers) {
       if (buffer.operand < 0) continue;
       if (buffer.is_bound()) {
@@ -57,10 +57,12 @@ class Specializer final : public Rewriter {
  private:
   Sym groups(int axis) const { return ceil_div(numbers_[axis], numbers_[3 + axis]); }
 
+  Value group(int axis) { return b.add({.op = Op::Group, .immediate = axis}); }
+
   /// Takes the part along `axis` from a number that counts along the first axis fastest.
-  Value part(Op whole, const Shape& extents, int axis) {
+  Value part(Value whole, const Shape& extents, int axis) {
     if (extents[axis] == 1) return b.u32(0);
-    const Value rest = b.add({whole}) / b.parameter(product(std::span(extents).first(axis)));
+    const Value rest = whole / b.parameter(product(std::span(extents).first(axis)));
     return product(std::span(extents).subspan(axis + 1)) == 1 ? rest : rest % b.parameter(extents[axis]);
   }
 
@@ -69,9 +71,12 @@ class Specializer final : public Rewriter {
       case Place::Item:
         return place(Place::Group, axis) * place(Place::Threads, axis) + place(Place::Thread, axis);
       case Place::Items: return b.parameter(numbers_[axis]);
-      case Place::Thread: return part(Op::Thread, {numbers_.begin() + 3, numbers_.begin() + 6}, axis);
+      case Place::Thread:
+        return part(b.add({Op::Thread}), {numbers_.begin() + 3, numbers_.begin() + 6}, axis);
       case Place::Threads: return b.parameter(numbers_[3 + axis]);
-      case Place::Group: return part(Op::Group, {groups(0), groups(1), groups(2)}, axis);
+      case Place::Group:
+        if (!planar_) return part(group(0), {groups(0), groups(1), groups(2)}, axis);
+        return axis == 0 ? group(0) : part(group(1), {groups(1), groups(2)}, axis - 1);
       default: return b.parameter(groups(axis));
     }
   }
@@ -81,6 +86,7 @@ class Specializer final : public Rewriter {
       const auto [which, axis, argument] = meaning_of(source.parameters[in.immediate]);
       return {which ? place(*which, axis) : b.parameter(numbers_[first_words_[argument] + axis])};
     }
+    if (in.op == Op::Group && planar_) return {group(1) * b.parameter(groups(0)) + group(0)};
     if (in.op == Op::Return) finish();
     return strayed_ && in.buffer >= 0 && in.op <= Op::AtomicSwap ? checked(in) : copy(in);
   }
@@ -117,12 +123,18 @@ class Specializer final : public Rewriter {
 
   const Shape& numbers_;
   Sym fault_;
+  bool planar_;
   std::vector<int> first_words_;
   int status_ = -1;
   std::optional<Variable> strayed_;
 };
 
 }  // namespace
+
+std::array<Sym, 2> plane(const Shape& numbers) {
+  return {ceil_div(numbers.at(0), numbers.at(3)),
+          ceil_div(numbers[1], numbers.at(4)) * ceil_div(numbers[2], numbers.at(5))};
+}
 
 Kernel specialize(const Definition& definition, const Binding& binding, const Capabilities& capabilities) {
   const auto context = [&] { return format("kernel '{}'", definition.code.name); };

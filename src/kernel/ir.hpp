@@ -119,7 +119,8 @@ struct TensorMap {
   int lines = 0;             ///< Of a box.
 };
 
-/// One entry point. Before `lower`, it has a one-dimensional grid and may use any Fn and any access.
+/// One entry point. Before `lower`, it may use any Fn and any access, and a grid of one axis may have any
+/// length.
 struct Kernel {
   std::string name;
   int threads = 1;

@@ -6,17 +6,26 @@
 namespace treadle::schedule {
 
 Choices custom_kernel(const Group& group, const kernel::Capabilities& capabilities) {
-  return only([&] {
-    const graph::Value node = group.result;
-    custom::Binding binding{{}, node->index};
+  const graph::Value node = group.result;
+  const auto way = [&group, &capabilities, node](bool planar) {
+    custom::Binding binding{
+        .operands{}, .numbers = node->index, .fault = Sym::size(kStepNumber), .planar = planar};
     for (const graph::Value x : node->inputs) {
       const auto number = std::ranges::find(group.operands, x) - group.operands.begin();
       binding.operands.push_back({static_cast<int>(number), x->bytes()});
     }
     if (group.can_fault()) binding.status = {group.status_operand(), int64_t{4} * plan::kFaultKinds};
-    binding.fault = Sym::size(kStepNumber);
     return Kernels{custom::specialize(file::decode_kernel(node->data), binding, capabilities)};
-  });
+  };
+  const auto [across, down] = custom::plane(node->index);
+  if (down == 1) return only(std::bind_front(way, false));
+  // Every device has WebGPU's limit on the second axis.
+  const std::vector<Sym> fits{capabilities.max_groups - across, kernel::Capabilities().max_groups - down};
+  if (std::ranges::any_of(fits, [](const Sym& room) { return proves_less(room, 0); }))
+    return only(std::bind_front(way, false));
+  // A tuner, whose sizes are fixed, must get no choice: it would run the kernel again on its own results.
+  if (std::ranges::all_of(fits, proves_nonnegative)) return only(std::bind_front(way, true));
+  return {{std::bind_front(way, true), std::bind_front(way, false)}, {{0, fits}, {1, {}}}};
 }
 
 }  // namespace treadle::schedule

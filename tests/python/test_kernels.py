@@ -60,6 +60,14 @@ def test_arrays_on_the_device_and_a_long_grid(saxpy, driver):
     np.testing.assert_array_equal(y.numpy(), [-4] * (count - 1) + [-1])
 
 
+def test_a_grid_with_a_long_second_axis(driver):
+    kernel = treadle.Kernel.from_file(FOLDER / "numeric.cl", "naive_matmul")
+    for rows in (5, 70_001):
+        a, b, c = normal(rows, 2), normal(2, 3), np.zeros((rows, 3), f32)
+        kernel(a, b, c, 2, grid=(3, rows), local=(2, 1), driver=driver.driver)
+        assert_close(c, a.astype(np.float64) @ b)
+
+
 def test_an_access_out_of_range(saxpy, driver):
     y = np.zeros(8, f32)
     for x, count in ((np.ones(7, f32), 8), (np.ones(10**6, f32), 10**6)):

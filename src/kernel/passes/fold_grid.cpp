@@ -28,7 +28,9 @@ class FoldGrid final : public Rewriter {
 Kernel fold_grid(const Kernel& kernel, const Capabilities& capabilities) {
   const int64_t most =
       std::min<int64_t>(interval_of(kernel.grid[0]).high, std::numeric_limits<std::int32_t>::max());
-  return most <= capabilities.max_groups ? kernel : FoldGrid(kernel, capabilities.max_groups).run();
+  return most <= capabilities.max_groups || kernel.grid[1] != 1
+             ? kernel
+             : FoldGrid(kernel, capabilities.max_groups).run();
 }
 
 }  // namespace treadle::kernel

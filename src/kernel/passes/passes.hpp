@@ -26,7 +26,7 @@ Kernel split_bindings(const Kernel& kernel, const Capabilities& capabilities);
 /// Moves loads of constants before AwaitInputs, so that they overlap the last launch and each other.
 void load_ahead(Kernel& kernel, const Capabilities& capabilities);
 
-/// Spreads a grid that may be too long over two axes.
+/// Spreads a grid of one axis, if it may be too long, over two.
 Kernel fold_grid(const Kernel& kernel, const Capabilities& capabilities);
 /// Drops the instructions and buffers that nothing uses.
 void remove_dead(Kernel& kernel);
