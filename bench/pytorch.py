@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import functools
 import json
 import multiprocessing
 import os
@@ -13,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import libraries
 import numpy as np
 import suite
 import torch
@@ -141,7 +143,21 @@ def training(setting: Setting) -> Figures:
         yield f"eighth loss, {mode}", losses[-1]
 
 
-PARTS = {part.__name__: part for part in (first_call, small_ops, eager, compiled, training)}
+def compute_libraries(setting: Setting) -> Figures:
+    for name, family in libraries.FAMILIES.items():
+        for size in family.sizes:
+            inputs = family.inputs(size)
+            run = functools.partial(family.run, *(x.to(setting.device) for x in inputs))
+            expected = family.run(*inputs)
+            error = (run().cpu() - expected).norm() / expected.norm()
+            assert error < 1e-4, f"{name}, {size}: wrong output (relative error {error:.2g})"
+            time_taken = setting.time(lambda run=run: (run(), torch.accelerator.synchronize()))
+            yield f"{name}, {size:,} (ms)", time_taken
+
+
+PARTS = {
+    part.__name__: part for part in (first_call, small_ops, eager, compiled, training, compute_libraries)
+}
 
 
 def measure(setting: Setting, parts: list[str]) -> dict[str, float]:
@@ -174,7 +190,8 @@ def main() -> int:
     parser.add_argument("--models", type=Path, default=Path("build/bench"), help="where exports are kept")
     parser.add_argument("--json", type=Path, help="write every measurement here")
     arguments = parser.parse_args()
-    exports = suite.export_all(arguments.workloads, arguments.models)
+    needs_models = {"first_call", "eager", "compiled"} & set(arguments.parts)
+    exports = suite.export_all(arguments.workloads, arguments.models) if needs_models else {}
     folders = {name: folder for (name, attention), folder in exports.items() if attention == "sdpa"}
     results = {}
     for contestant in arguments.contestants:

@@ -82,6 +82,9 @@ class TREADLE_API Runtime {
 /// c10::ScalarType's numbers.
 TREADLE_API std::optional<DType> dtype_of(std::int64_t scalar_type);
 TREADLE_API int scalar_type_of(DType dtype);
+/// From the scalar type of a float to that of a pair of them, bfloat16 apart.
+inline constexpr int kToComplex = 3;
+constexpr bool is_complex(std::int64_t scalar_type) { return scalar_type >= 8 && scalar_type <= 10; }
 
 using Number = std::variant<bool, std::int64_t, double>;
 
@@ -95,6 +98,8 @@ struct TREADLE_API Inputs {
   /// A Python number, or with a `scalar_type` a tensor of no dimensions on the host.
   void number(Number value, int scalar_type = -1);
   void text(std::string_view value);
+  /// The next two tensors, or numbers, are its real and imaginary parts.
+  void complex();
   /// The next `count` inputs are its items.
   void list(std::size_t count);
   /// `offset` counts elements. `weights` seldom change, so what depends on them alone is kept between calls.

@@ -52,6 +52,7 @@ std::uint64_t draw(const at::Generator& generator);
 
 /// Adds a tensor of the device, or one of no dimensions on the CPU.
 void add_tensor(aten::Inputs& inputs, const at::TensorBase& tensor, bool written, bool weights = false);
+void add_complex(aten::Inputs& inputs, c10::complex<double> number, int scalar_type = -1);
 /// A tensor over `data`, which `owner` allocated, or None.
 at::TensorBase make_tensor(const aten::Output& output, c10::DataPtr data, c10::Allocator* owner);
 int default_float();
@@ -63,6 +64,8 @@ void register_storage_kernels();
 /// Each overload of each op in the table, and the error for all others.
 void register_table_kernels();
 void register_autocast();
+/// The collectives of torch.distributed.
+void register_collectives();
 
 // fallback.cpp
 

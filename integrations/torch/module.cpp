@@ -46,6 +46,7 @@ PYBIND11_MODULE(treadle_adapter, m) {
     register_storage_kernels();
     register_table_kernels();
     register_autocast();
+    register_collectives();
     // PyTorch does not wait for a device that it takes to be unused.
     torch::utils::set_requires_device_init(kDevice.type(), false);
   });

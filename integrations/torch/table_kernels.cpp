@@ -1,6 +1,7 @@
 // One boxed kernel serves every overload of every op in the table: plain, in place and with `out`.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/native/Resize.h>
+#include <ATen/ops/_linalg_check_errors.h>
 #include <torch/library.h>
 
 #include "adapter.hpp"
@@ -50,6 +51,7 @@ class Kernel final : public c10::OperatorKernel {
       }
       const std::string& name = argument.name();
       if (name == "indices" && argument.type()->kind() == c10::TypeKind::ListType) indices_ = names_.size();
+      if (name == "check_errors") check_errors_ = names_.size();
       names_.push_back(name);
       // The schema of native_batch_norm does not say that it updates its statistics.
       const bool written = (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) ||
@@ -58,6 +60,8 @@ class Kernel final : public c10::OperatorKernel {
       uses_.push_back({written, has_tensors && argument.type()->str().starts_with("Scalar")});
     }
     if (outs_ > 0) names_.emplace_back("out_type");
+    tells_layout_ = op == "_linalg_det" || op == "_linalg_slogdet";
+    if (tells_layout_) names_.emplace_back("contiguous");
     op_ = op;
   }
 
@@ -86,8 +90,7 @@ class Kernel final : public c10::OperatorKernel {
     if (value.isDouble()) return inputs.number(value.toDouble());
     if (value.isBool()) return inputs.number(value.toBool());
     if (value.isString()) return inputs.text(value.toStringView());
-    if (value.isComplexDouble())
-      throw UnsupportedError("aten::" + op_ + ": complex numbers are not supported");
+    if (value.isComplexDouble()) return add_complex(inputs, value.toComplexDouble());
     if (value.isGenerator()) inputs.seed = [&value] { return draw(value.toGenerator()); };
     if (!value.isList()) return inputs.none();
     inputs.list(value.toListRef().size());
@@ -100,15 +103,23 @@ class Kernel final : public c10::OperatorKernel {
     if (indices_)
       arguments[*indices_] = usable_indices(arguments[0].toTensor(), arguments[*indices_],
                                             op_.contains("put") && arguments[2].toTensor().numel() == 1);
+    // PyTorch leaves lazy conjugation and negation to the kernels of products and solvers.
+    for (IValue& value : arguments.first(uses_.size())) {
+      if (value.isTensor() && (value.toTensor().is_conj() || value.toTensor().is_neg()))
+        value = value.toTensor().resolve_conj().resolve_neg();
+    }
+    const bool checks = check_errors_ && std::exchange(arguments[*check_errors_], false).toBool();
     thread_local aten::Inputs inputs;
     inputs.begin(default_float());
     inputs.seed = [] { return draw(default_generator()); };
     for (std::size_t i = 0; i < uses_.size(); ++i) add(inputs, arguments[i], uses_[i]);
     if (outs_ > 0) inputs.integer(static_cast<int>(outs[0].toTensor().scalar_type()));
+    if (tells_layout_) inputs.number(arguments[0].toTensor().is_contiguous());
 
     c10::SmallVector<IValue, 3> results;
     for (const aten::Output& output : function_->call(runtime(), inputs))
       results.emplace_back(make_tensor(output, adopt(output.block), allocator()));
+    if (checks) at::_linalg_check_errors(results.back().toTensor(), op_, arguments[0].toTensor().dim() == 2);
     if (results.empty()) results.push_back(arguments[0]);
     for (std::size_t i = 0; i < outs_; ++i) {
       const Tensor& out = outs[i].toTensor();
@@ -131,7 +142,9 @@ class Kernel final : public c10::OperatorKernel {
   std::vector<std::string> names_;
   std::vector<Use> uses_;
   std::size_t outs_ = 0;
+  bool tells_layout_ = false;
   std::optional<std::size_t> indices_;
+  std::optional<std::size_t> check_errors_;
   std::once_flag made_;
   std::optional<aten::Function> function_;
 };

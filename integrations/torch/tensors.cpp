@@ -23,21 +23,35 @@ void rethrow_for_torch() {
 
 int default_float() { return static_cast<int>(c10::get_default_dtype_as_scalartype()); }
 
+void add_complex(aten::Inputs& inputs, c10::complex<double> number, int scalar_type) {
+  inputs.complex();
+  inputs.number(number.real(), scalar_type);
+  inputs.number(number.imag(), scalar_type);
+}
+
 void add_tensor(aten::Inputs& inputs, const at::TensorBase& tensor, bool written, bool weights) {
-  const auto type = static_cast<int>(tensor.scalar_type());
+  const auto type = static_cast<int>(c10::toRealValueType(tensor.scalar_type()));
   if (tensor.is_privateuseone()) {
     const auto [block, offset] = locate(tensor);
-    return inputs.tensor(block, type, offset, tensor.sizes(), tensor.strides(), written, weights);
+    if (!tensor.is_complex())
+      return inputs.tensor(block, type, offset, tensor.sizes(), tensor.strides(), written, weights);
+    c10::DimVector strides(tensor.strides());
+    for (int64_t& stride : strides) stride *= 2;
+    inputs.complex();
+    for (const int part : {0, 1})
+      inputs.tensor(block, type, 2 * offset + part, tensor.sizes(), strides, written, weights);
+    return;
   }
   TORCH_CHECK(tensor.is_cpu() && tensor.dim() == 0 && !written,
               "Expected all tensors to be on the same device, but found at least two devices, ", kDevice,
               " and ", tensor.device(), "!");
-  if (tensor.is_complex()) throw UnsupportedError("complex numbers are not supported");
   const c10::Scalar value = at::Tensor(tensor).item();
+  const int declared = tensor.unsafeGetTensorImpl()->is_wrapped_number() ? -1 : type;
+  if (value.isComplex()) return add_complex(inputs, value.toComplexDouble(), declared);
   inputs.number(value.isFloatingPoint() ? aten::Number(value.toDouble())
                 : value.isBoolean()     ? aten::Number(value.toBool())
                                         : aten::Number(value.toLong()),
-                tensor.unsafeGetTensorImpl()->is_wrapped_number() ? -1 : type);
+                declared);
 }
 
 at::TensorBase make_tensor(const aten::Output& output, c10::DataPtr data, c10::Allocator* owner) {

@@ -104,7 +104,10 @@ std::vector<std::string> sources_of(const Group& group, bool (*counts)(Value)) {
 }
 
 /// The node whose buffer `x` lies in. A custom kernel writes to its operands.
-Value home_of(Value x) { return x->kind == graph::Kind::Written ? x->inputs[0]->inputs[x->number] : x; }
+Value home_of(Value x) {
+  while (x->kind == graph::Kind::Written) x = x->inputs[0]->inputs[x->number];
+  return x;
+}
 
 /// Gives each tensor a buffer, and each group its step.
 class Planner {

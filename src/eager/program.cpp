@@ -14,8 +14,8 @@ constexpr std::size_t kLeastRecorded = 12;
 
 Output describe(const Imported::Result& result, const Sizes& sizes) {
   if (!result.output) return {};
-  Output output{nullptr, scalar_type_of(result.dtype), evaluate(result.shape, sizes),
-                std::vector<int64_t>(result.shape.size())};
+  Output output{nullptr, scalar_type_of(result.dtype) + (result.complex ? kToComplex : 0),
+                evaluate(result.shape, sizes), std::vector<int64_t>(result.shape.size())};
   int64_t stride = 1;
   for (auto axis = result.order.rbegin(); axis != result.order.rend(); ++axis)
     output.strides[*axis] = std::exchange(stride, stride * std::max<int64_t>(output.sizes[*axis], 1));

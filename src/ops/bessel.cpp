@@ -94,4 +94,31 @@ Value scaled_bessel_k(int order, Value x) {
   return where(equal(x, 0), INFINITY, where(less(x, 1), near * exp(x), far_out(far, 1, x)));
 }
 
+Value airy(Value x) {
+  static constexpr long double kThird = 1.0L / 3;
+  static constexpr auto kPi = std::numbers::pi_v<long double>;
+  const auto host = [](long double v) {
+    const long double z = 2 * kThird * std::pow(std::abs(v), 1.5L);
+    if (v > 0) return std::sqrt(v / 3) / kPi * std::cyl_bessel_k(kThird, z);
+    return std::sqrt(-v) / 2 * (std::cyl_bessel_j(kThird, z) - std::cyl_neumann(kThird, z) / std::sqrt(3.0L));
+  };
+  const auto undamped = [&](long double v) { return host(v) * std::exp(2 * kThird * std::pow(v, 1.5L)); };
+  const Value z = abs(x) * sqrt(abs(x)) * (2.0 / 3);
+  // The asymptotic series in 1 / z: whole for the decay, and its even and odd terms for the waves.
+  Value decay = like(x, 0);
+  std::array waves{decay, decay};
+  Value term = 1 / sqrt(sqrt(abs(x)) * std::numbers::pi);
+  for (int k = 0; k < (x->dtype == DType::F64 ? 24 : 6); ++k) {
+    decay = k % 2 == 0 ? decay + term : decay - term;
+    waves[k % 2] = k % 4 < 2 ? waves[k % 2] + term : waves[k % 2] - term;
+    term = term / z * ((6.0 * k + 1) * (6 * k + 5) / (72 * (k + 1)));
+  }
+  const Value phase = z - std::numbers::pi / 4;
+  const Value below =
+      where(less(x, -9), apply(Fn::Cos, {phase}) * waves[0] + apply(Fn::Sin, {phase}) * waves[1],
+            fitted(host, -9, 1, x));
+  const Value above = exp(-z) * where(less(x, 9), fitted(undamped, 1, 9, x), decay * 0.5);
+  return where(is_inf(x), NAN, where(less(x, 1), below, above));
+}
+
 }  // namespace treadle::ops

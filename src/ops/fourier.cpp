@@ -1,4 +1,5 @@
 // Cooley and Tukey's splitting, down to lengths that are one product with a matrix.
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -9,7 +10,7 @@ namespace treadle::ops {
 namespace {
 
 constexpr int64_t kWholeLength = 32;
-constexpr int64_t kLargestFactor = 4096;
+constexpr int64_t kLargestFactor = 256;
 constexpr int64_t kLongest = 1 << 24;
 
 /// sin(2 pi n / d), exactly zero at each half turn.
@@ -33,17 +34,41 @@ Complex roots(Value model, int64_t rows, int64_t columns, int64_t length, bool i
           table_of(*model->graph, model->dtype, {rows, columns}, sines)};
 }
 
+/// Bluestein's: a transform of any length is a convolution with a chirp, which may be padded.
+Complex by_convolution(const Complex& x, int64_t length, bool inverse) {
+  const auto padded = static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(2 * length - 1)));
+  std::vector<double> cosines;
+  std::vector<double> sines;
+  for (int64_t j = 0; j < length; ++j) {
+    cosines.push_back(sine(2 * j * j + length, 4 * length));
+    sines.push_back(sine(j * j, 2 * length) * (inverse ? 1 : -1));
+  }
+  graph::Graph& graph = *x.real->graph;
+  const Complex chirp{table_of(graph, x.real->dtype, {length}, cosines),
+                      table_of(graph, x.real->dtype, {length}, sines)};
+  const auto lengthened = [&](Value v, int64_t to) {
+    Shape after(v->rank());
+    after.back() = to - length;
+    return pad(v, Shape(v->rank()), after, Padding::Constant, like(v, 0));
+  };
+  const Complex filter = Complex{chirp.real, -chirp.imaginary}.moved([&](Value v) {
+    return ops::concat({lengthened(v, padded - length + 1), graph::slice(v, 0, length - 1, length - 1, -1)},
+                       0) /
+           static_cast<double>(padded);
+  });
+  const Complex signal = times(x, chirp, operator*).moved([&](Value v) { return lengthened(v, padded); });
+  const Complex convolved = fourier(times(fourier(signal, false), fourier(filter, false), operator*), true);
+  return times(convolved.moved([&](Value v) { return graph::slice(v, v->rank() - 1, 0, length); }),
+               chirp, operator*);
+}
+
+}  // namespace
+
 Complex times(const Complex& a, const Complex& b, Value (*multiply)(Value, Value)) {
   if (!a.imaginary) return {multiply(a.real, b.real), multiply(a.real, b.imaginary)};
   return {multiply(a.real, b.real) - multiply(a.imaginary, b.imaginary),
           multiply(a.real, b.imaginary) + multiply(a.imaginary, b.real)};
 }
-
-Complex moved(const Complex& x, const std::function<Value(Value)>& move) {
-  return {move(x.real), x.imaginary ? move(x.imaginary) : Value()};
-}
-
-}  // namespace
 
 Complex fourier(const Complex& x, bool inverse) {
   const Shape shape = x.real->shape;
@@ -52,8 +77,7 @@ Complex fourier(const Complex& x, bool inverse) {
   int64_t first = std::min(length, kWholeLength);
   while (length % first != 0) --first;
   while (length > 1 && (first == 1 || length % first != 0)) ++first;
-  check<UnsupportedError>(first <= kLargestFactor, "the length {} has a prime factor above {}", length,
-                          kLargestFactor);
+  if (first == length && length > kLargestFactor) return by_convolution(x, length, inverse);
   if (first == length) return times(x, roots(x.real, length, length, length, inverse), matmul);
 
   const int64_t rest = length / first;
@@ -61,11 +85,11 @@ Complex fourier(const Complex& x, bool inverse) {
   grid.back() = first;
   grid.emplace_back(rest);
   const Complex columns =
-      fourier(moved(x, [&](Value v) { return swap_last_axes(ops::reshape(v, grid)); }), inverse);
+      fourier(x.moved([&](Value v) { return swap_last_axes(ops::reshape(v, grid)); }), inverse);
   const Complex turned = times(columns, roots(x.real, rest, first, length, inverse), operator*);
   const Complex rows =
-      fourier(moved(turned, [](Value v) { return graph::stored(swap_last_axes(v)); }), inverse);
-  return moved(rows, [&](Value v) { return ops::reshape(swap_last_axes(v), shape); });
+      fourier(turned.moved([](Value v) { return graph::stored(swap_last_axes(v)); }), inverse);
+  return rows.moved([&](Value v) { return ops::reshape(swap_last_axes(v), shape); });
 }
 
 }  // namespace treadle::ops

@@ -59,5 +59,7 @@ Value bessel_y(int order, Value x);
 Value scaled_bessel_i(int order, Value x);
 /// K(x) exp(x).
 Value scaled_bessel_k(int order, Value x);
+/// Ai.
+Value airy(Value x);
 
 }  // namespace treadle::ops

@@ -2,6 +2,7 @@
 // Shapes broadcast as in NumPy, and a negative axis counts from the end.
 #pragma once
 
+#include <functional>
 #include <treadle/error.hpp>
 
 #include "graph/primitives.hpp"
@@ -165,17 +166,22 @@ Value cubic(Value d, double slope);
 Value resample(Value x, int axis, const Resampling& how);
 Value resample_gradient(Value gradient, int axis, const Resampling& how);
 
-// fourier.cpp and determinant.cpp
+// fourier.cpp
 
 /// With no imaginary part, it is real.
 struct Complex {
   Value real;
   Value imaginary;
+
+  /// `move` of the real part, and then of any other.
+  Complex moved(const std::function<Value(Value)>& move) const {
+    return {move(real), imaginary ? move(imaginary) : Value()};
+  }
 };
+/// The product that `multiply` is of real numbers. Only `a` may be real.
+Complex times(const Complex& a, const Complex& b, Value (*multiply)(Value, Value));
 /// The discrete Fourier transform along the last axis, of F32 or F64. The inverse is not scaled.
 Complex fourier(const Complex& x, bool inverse);
-/// Of each matrix in the last two axes.
-Value determinant(Value x);
 
 // reductions.cpp. Reduced axes stay, with extent 1.
 

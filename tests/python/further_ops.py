@@ -134,6 +134,7 @@ def others():
     yield Case("DFT", floats(3, 70, 2, 2), i64(135), i64(1), inverse=1, onesided=1, steps=4)
     yield Case("STFT", floats(2, 500, 1), i64(50), normal(96), steps=4)
     yield Case("Det", floats(3, 5, 5), steps=4)
+    yield Case("Det", floats(2, 20, 20), steps=20)
     image = floats(2, 3, 9, 11)
     regions = In(f32([[0, 1, 2, 13, 9], [1, 6, 0, 8, 30], [1, 40, 40, 50, 50]]))
     yield Case("MaxRoiPool", image, regions, pooled_shape=[2, 3], spatial_scale=0.7, oracle=onnxruntime_cpu)

@@ -34,6 +34,7 @@ RANDOM = {
     *(f"nn.functional.{name}" for name in ("alpha_dropout", "dropout", "dropout2d", "dropout3d", "rrelu")),
     "nn.functional.feature_alpha_dropout.with_train",
     "nn.functional.multi_head_attention_forward",
+    "svd_lowrank",
 }
 
 CPU_ATTENTION = "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu"
@@ -68,11 +69,28 @@ EXCEPTIONS = {
         "PyTorch's for scaled_dot_product_attention; the CPU itself is 2e-5 from float64",
     ),
     (CPU_ATTENTION, "gradients"): ((1e-4, 1e-4), "as for scaled_dot_product_attention"),
+    ("matrix_exp", torch.float32): ((1e-4, 1e-4), "squarings cancel; the CPU itself is 3e-4 from float64"),
+    ("__rpow__", torch.complex64): ((1e-5, 1e-5), "it is the exponential of a product, which rounds"),
+    ("nn.functional.conv2d", torch.complex64): ((1e-4, 1e-4), "PyTorch subtracts three real convolutions"),
+    ("matrix_exp", "gradients"): ((4e-5, 4e-5), "the CPU itself is 4e-5 from float64"),
+    ("nn.functional.ctc_loss", "gradients"): ((2e-4, 2e-4), "the CPU itself is 9e-5 from float64"),
+    **{
+        (name, "gradients"): ((2e-5, 2e-5), "the CPU itself is 1e-5 to 2e-5 from float64")
+        for name in ("svd", "linalg.svd", "linalg.lstsq", "linalg.lstsq.grad_oriented")
+    },
 }
 
 # Which of several equal elements these name is not defined, so the elements named are compared. The number is
 # the position of `dim` among the arguments.
 TIES = {"argsort": 0, "sort": 0, "mode": 0, "topk": 1, "kthvalue": 1}
+
+# The signs of their vectors are not defined, so these are compared: the values, the matrix that the factors
+# multiply to, and each factor's product with itself.
+FACTORS = {
+    "linalg.eigh": lambda values, vectors: (vectors, values, vectors),
+    "linalg.svd": lambda u, values, vh: (u, values, vh.mH),
+    **dict.fromkeys(("svd", "pca_lowrank"), lambda *factors: factors),
+}
 
 # Their statistics are float32 for narrower inputs, as on CUDA.
 WIDE_STATISTICS = {
@@ -94,7 +112,9 @@ def to_device(value):
     if not isinstance(value, torch.Tensor):
         return value
     if value.layout != torch.strided:
-        return value.to("treadle")
+        return value.detach().to("treadle").requires_grad_(value.requires_grad)
+    if value.is_conj():
+        return to_device(value.conj()).conj()
     storage = torch.empty(0, dtype=value.dtype).set_(value.untyped_storage()).to("treadle")
     return (
         storage.as_strided(value.shape, value.stride(), value.storage_offset())
@@ -104,6 +124,8 @@ def to_device(value):
 
 
 def widened(value):
+    if isinstance(value, torch.Tensor) and value.layout != torch.strided:
+        return value.detach().double().requires_grad_(value.requires_grad)
     if isinstance(value, torch.Tensor) and value.is_floating_point():
         storage = torch.empty(0, dtype=value.dtype).set_(value.untyped_storage()).double()
         return (
@@ -145,6 +167,12 @@ def evaluate(entry, sample, convert, backward):
         *values, places = tree_leaves(tuple(result) if isinstance(result, tuple) else result)
         dim = options.get("dim", (*arguments[TIES[entry.name] :], -1)[0])
         return [*values, first.gather(dim, places if places.dim() == first.dim() else places.unsqueeze(dim))]
+    if not backward and entry.name in FACTORS:
+        u, values, v = (x.cpu() for x in FACTORS[entry.name](*result))
+        left, right = (x.to(torch.promote_types(x.dtype, torch.float64)) for x in (u, v))
+        count = values.size(-1)
+        whole = left[..., :count] * values.unsqueeze(-2) @ right[..., :count].mH
+        return [values, *(x.to(u.dtype) for x in (whole, left.mH @ left, right.mH @ right))]
     if not backward:
         return [x.to(first.dtype) if entry.name in WIDE_STATISTICS else x for x in tree_leaves(result)]
     inputs = [
@@ -175,7 +203,8 @@ def compare(entry, got, want, exact, values, backward):
     wide = torch.promote_types(want.dtype, torch.float64) if rtol else want.dtype
     close = torch.isclose(got.to(wide), want.to(wide), rtol, atol, equal_nan=True) if rtol else got == want
     if values and not close.all() and (better := exact()) is not None:
-        close |= torch.isclose(got.to(wide), better.detach().to(wide), rtol, atol, equal_nan=True)
+        close |= torch.isclose(got.to(wide), better.detach().to_dense().to(wide), rtol, atol, equal_nan=True)
+        close |= got == better.detach().to_dense().to(got.dtype)  # It may rightly overflow.
     if values and not close.all():
         got, want = got[~close], want[~close]
         raise Mismatch(f"{len(got)} of {close.numel()}: {got[:3].tolist()}, not {want[:3].tolist()}")

@@ -10,7 +10,7 @@ from sweep import COLUMNS
 
 PAGE = Path(__file__).parents[2] / "docs/ops.md"
 START, END = "<!-- ./dev conformance writes from here -->\n", "<!-- to here -->\n"
-LEAST = {"float32": 520, "gradients": 400}
+LEAST = {"float32": 640, "gradients": 500}
 
 
 def with_verdict(verdicts, wanted):
@@ -36,7 +36,7 @@ def section(runs):
     refused = anywhere("float32", "refused")
     yield paragraph("On some or all of their float32 samples", refused)
     for column in COLUMNS[1:]:
-        if further := anywhere(column, "refused") - refused:
+        if column != "complex64" and (further := anywhere(column, "refused") - refused):
             yield paragraph(f"For {column}, also", further)
 
     yield "### Entries that are not counted\n"
@@ -49,6 +49,9 @@ def section(runs):
     yield ""
     yield paragraph(
         "Among equal elements these may name any, so the elements named are compared", opinfo.TIES
+    )
+    yield paragraph(
+        "The signs of these factors are not defined, so their products are compared", opinfo.FACTORS
     )
     yield paragraph("These have no defined values, so shapes and dtypes are compared", opinfo.UNINITIALISED)
     yield paragraph("These give float32 statistics for narrower inputs, as on CUDA", opinfo.WIDE_STATISTICS)

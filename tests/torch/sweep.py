@@ -13,7 +13,7 @@ from pathlib import Path
 import opinfo
 import torch
 
-COLUMNS = ("float32", "gradients", "float16", "bfloat16", "int64", "bool")
+COLUMNS = ("float32", "gradients", "float16", "bfloat16", "int64", "bool", "complex64")
 
 
 def case(column):

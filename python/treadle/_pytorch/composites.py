@@ -201,6 +201,9 @@ OPS: dict[str, Callable[..., Any]] = {
     "_efficientzerotensor": torch.zeros,
     "_pdist_backward": lambda output, x, p, _: gradient(lambda v: _pair_distances(v, p), output, x)[0],
     "_pdist_forward": _pair_distances,
+    "_segment_reduce_backward": lambda output, _, data, reduce, **options: gradient(
+        lambda v: segment_reduce(v, reduce, **options), output, data
+    )[0],
     "fractional_max_pool2d": fractional_max_pool,
     "fractional_max_pool3d": fractional_max_pool,
     "frexp": frexp,

@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from treadle._pytorch.composites import gradient
+from treadle._pytorch.histograms import tally
+
 
 def nonzero(x: Tensor) -> Tensor:
     return torch.nonzero_static(x, size=int(x.bool().sum()))
@@ -38,39 +41,13 @@ def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Ten
     return torch.searchsorted(repeats.cumsum(0), places, right=True).to(repeats.dtype)
 
 
-def _count(bins: Tensor, length: int, weights: Tensor | None = None) -> Tensor:
-    if weights is None:
-        return _count(bins, length, torch.ones_like(bins, dtype=torch.int32)).long()
-    return weights.new_zeros(length).index_add_(0, bins, weights)
-
-
-def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    if x.is_floating_point() or x.dim() != 1 or (x < 0).any():
-        raise RuntimeError("bincount only supports 1-d non-negative integral inputs.")
-    length = max(minlength, int(x.max()) + 1 if x.numel() else 0)
-    if weights is None or x.numel() == 0:
-        return _count(x.long(), length)
-    return _count(x.long(), length, weights if weights.dtype == torch.float32 else weights.double())
-
-
-def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    if min == max and x.numel():
-        min, max = x.min().item(), x.max().item()
-    if min == max:
-        min, max = min - 1, max + 1
-    values = x.reshape(-1)
-    inside = (values >= min) & (values <= max)
-    places = torch.where(inside, (values - min) * bins / (max - min), 0).long().clamp(max=bins - 1)
-    return _count(places, bins, inside.int()).to(x.dtype)
-
-
 def _runs(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The first of each run of equal rows, the run of each row, and each run's length."""
     differs = (rows[1:] != rows[:-1]).unsqueeze(-1).flatten(1).any(1)
     starts = torch.cat([differs.new_ones(min(len(rows), 1)), differs])
     run = starts.cumsum(0) - 1
     firsts = rows[starts]
-    return firsts, run, _count(run, len(firsts))
+    return firsts, run, tally(run, len(firsts))
 
 
 def _distinct(x: Tensor, dim: int | None, sort: bool) -> tuple[Tensor, Tensor, Tensor]:
@@ -91,6 +68,27 @@ def gcd(a: Tensor, b: Tensor) -> Tensor:
     while (going := b != 0).any():
         a, b = torch.where(going, b, a), a % torch.where(going, b, 1)
     return a.clone()
+
+
+def dirichlet_gradient(x: Tensor, shape: Tensor, total: Tensor) -> Tensor:
+    """How a beta sample moves with its first shape at a fixed quantile, over 1 - x. The nearer tail is the
+    density times a continued fraction."""
+    other = total - shape
+    lower = x < (shape + 1) / (total + 2)
+    near = torch.where(lower, x, 1 - x)
+    depth = 12 + int(2 * total.max().nan_to_num(0, 0).sqrt()) if x.numel() else 0
+
+    def fraction(own: Tensor) -> Tensor:
+        a, b = torch.where(lower, own, other), torch.where(lower, other, own)
+        rest = torch.ones_like(x)
+        for m in range(depth, -1, -1):
+            rest = 1 + (m + 1) * (b - m - 1) * near / ((a + 2 * m + 1) * (a + 2 * m + 2) * rest)
+            rest = 1 - (a + m) * (a + b + m) * near / ((a + 2 * m) * (a + 2 * m + 1) * rest)
+        return 1 / (a * rest)
+
+    slope = gradient(fraction, torch.ones_like(x), shape)[0]
+    slope = slope + fraction(shape) * (x.log() - shape.digamma() + total.digamma())
+    return torch.where(lower, -x, x) * slope
 
 
 _Step = Callable[[int, Tensor, Tensor, Tensor], Tensor]
@@ -136,12 +134,11 @@ _POLYNOMIALS: dict[str, tuple[Callable[[Tensor], Tensor], _Step]] = {
 
 OPS: dict[str, Callable[..., Any]] = {
     "_assert_async": assert_async,
+    "_dirichlet_grad": dirichlet_gradient,
     "_unique": lambda x, *_: _distinct(x, None, True)[:2],
     "_unique2": lambda x, *_: _distinct(x, None, True),
-    "bincount": bincount,
     "equal": equal,
     "gcd": gcd,
-    "histc": histc,
     "masked_select": masked_select,
     "nonzero": nonzero,
     "repeat_interleave.Tensor": repeat_interleave,

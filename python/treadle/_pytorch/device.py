@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from treadle._core import Error
-from treadle._pytorch import decompositions, device_module
+from treadle._pytorch import decompositions, device_module, sparse
 from treadle._pytorch.adapter import adapter
 
 
@@ -53,6 +53,9 @@ def register(name: str, driver: str) -> None:
     adapter.register_device(driver)
     torch._register_device_module(name, device_module)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    sparse.register()
     decompositions.register()
     _route_plain_compile(name)
     _profile_with_events(name)
+    torch.distributed.Backend.default_device_backend_map[name] = "gloo"
+    torch.distributed.Backend.backend_capability["gloo"].append(name)

@@ -31,6 +31,8 @@ DTYPES = {
     ),
     **{torch.bool: 11, torch.bfloat16: 15, torch.uint16: 27, torch.uint32: 28},
 }
+# Only values inside an exported graph may have these.
+COMPLEX_DTYPES = {torch.complex32: 8, torch.complex64: 9, torch.complex128: 10}
 
 
 # The ops that only exported programs hold. The order of a tensor's axes in memory means nothing here.
@@ -87,7 +89,7 @@ def _encode(value: Any, references: dict[Node, dict[str, Any]]) -> Any:
         return [_encode(x, references) for x in value]
     if isinstance(value, float):
         return {"real": value.hex()}
-    return value if isinstance(value, (int, str)) else DTYPES.get(value)
+    return value if isinstance(value, (int, str)) else (DTYPES | COMPLEX_DTYPES).get(value)
 
 
 def describe(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node]) -> str:
@@ -108,6 +110,8 @@ def describe(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[No
         # The default dtype may since have changed.
         if "dtype" in given:
             given["dtype"] = tensors_of(node)[0].dtype
+        if row_of(node) in ("_linalg_det", "_linalg_slogdet"):
+            given["contiguous"] = tensors_of(node.all_input_nodes[0])[0].is_contiguous()
         references[node] = {"value": len(inputs) + len(steps)}
         arguments = {name: _encode(value, references) for name, value in given.items()}
         steps.append(

@@ -21,7 +21,7 @@ from torch.utils import _pytree
 
 from treadle import _core
 from treadle._pytorch import guards
-from treadle._pytorch.graphs import DTYPES, describe, row_of, tensors_of, without_rows
+from treadle._pytorch.graphs import COMPLEX_DTYPES, DTYPES, describe, row_of, tensors_of, without_rows
 
 aten = torch.ops.aten
 _MOST_SIZE = 2**31 - 1
@@ -161,8 +161,9 @@ def _description(graph: torch.fx.Graph, ports: _Ports, results: dict[str, Node],
         raise _core.UnsupportedError(f"the model uses ops that are not supported: {', '.join(missing)}")
     for node in ops:
         for tensor in tensors_of(node):
-            if tensor.dtype not in DTYPES or free_unbacked_symbols(tensor):
-                cause = "a shape that depends on data" if tensor.dtype in DTYPES else tensor.dtype
+            known = tensor.dtype in DTYPES or (tensor.dtype in COMPLEX_DTYPES and node not in outputs)
+            if not known or free_unbacked_symbols(tensor):
+                cause = "a shape that depends on data" if known else tensor.dtype
                 raise _core.UnsupportedError(
                     f"{node.target} '{node.name}' gives {cause}, which is not supported"
                 )

@@ -37,7 +37,8 @@ def _device(node: Node) -> torch.device | None:
     reinterprets = node.target == aten.view.dtype and inputs[0].itemsize != results[0].itemsize
     foreign = any(x.device != device and (x.dim() > 0 or not x.is_cpu) for x in inputs)
     known = all(x.dtype in DTYPES for x in (*inputs, results[0]))
-    return device if known and not (masks or reinterprets or foreign) else None
+    waits = node.kwargs.get("check_errors")
+    return device if known and not (masks or reinterprets or foreign or waits) else None
 
 
 def _is_view(node: Node) -> bool:

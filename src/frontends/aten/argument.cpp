@@ -80,6 +80,10 @@ class Reader {
         ++numbers_;
         break;
       }
+      case Tag::Complex:
+        argument = next();
+        argument.imaginary = std::make_shared<Argument>(next());
+        break;
       case Tag::Text: argument.text.assign(&tokens_[at] + 2, &tokens_[at] + 2 + tokens_[at + 1]); break;
       case Tag::List:
         while (std::ssize(argument.items) < tokens_[at + 1]) argument.items.push_back(next());
@@ -171,11 +175,10 @@ Value Imported::argument(std::optional<int> number, DType dtype) {
 
 DType supported_dtype(int64_t scalar_type) {
   const auto dtype = dtype_of(scalar_type);
-  const bool complex = scalar_type >= 8 && scalar_type <= 10;
   check<UnsupportedError>(dtype.has_value(), "{} tensors are not supported",
-                          complex             ? "complex"
-                          : scalar_type == 29 ? "uint64"
-                                              : "quantised and 8-bit float");
+                          is_complex(scalar_type) ? "complex"
+                          : scalar_type == 29     ? "uint64"
+                                                  : "quantised and 8-bit float");
   return *dtype;
 }
 

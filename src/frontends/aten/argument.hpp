@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "frontends/aten/tokens.hpp"
 #include "ops/functions.hpp"
 
@@ -47,6 +49,10 @@ struct Argument {
   std::optional<DType> dtype;
   std::string text;
   std::vector<Argument> items;
+  /// Of a complex tensor or number. All the above is its real part.
+  std::shared_ptr<const Argument> imaginary;
+
+  bool is_complex() const { return imaginary || std::ranges::any_of(items, &Argument::is_complex); }
 };
 
 /// A word that kernels take at each launch: of a number in a dtype, or with no number of the random seed.
@@ -79,6 +85,7 @@ struct Imported {
     DType dtype = DType::F32;
     Shape shape{};
     Order order{};
+    bool complex = false;  ///< Each element is a pair of `dtype`.
   };
   std::vector<Result> results;
 

@@ -25,6 +25,17 @@ const Argument& Call::argument(Key key) const {
   return found == arguments_.end() ? kNone : found->second;
 }
 
+bool Call::is_complex() const {
+  return std::ranges::any_of(arguments_, &Argument::is_complex, &Arguments::value_type::second) ||
+         (has("dtype") && aten::is_complex(integer("dtype")));
+}
+
+Call Call::with(const std::function<Argument(const std::string&, const Argument&)>& change) const {
+  Call changed = *this;
+  for (auto& [name, given] : changed.arguments_) given = change(name, given);
+  return changed;
+}
+
 Value Call::operator[](Key key) const { return as(key, promoted({key})); }
 
 Value Call::convert(const Argument& argument, DType dtype) const {
@@ -79,7 +90,8 @@ bool Call::is(Key key, double value) const {
 
 DType Call::dtype(DType otherwise) const {
   const Key key = has("dtype") ? "dtype" : "out_type";
-  return has(key) ? supported_dtype(integer(key)) : otherwise;
+  if (!has(key)) return otherwise;
+  return supported_dtype(integer(key) - (aten::is_complex(integer(key)) ? kToComplex : 0));
 }
 
 DType Call::promoted(std::span<const Argument> arguments) const {

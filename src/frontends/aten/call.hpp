@@ -31,6 +31,11 @@ class Call {
   const Argument& argument(Key key) const;
   bool has(Key key) const { return argument(key).tag != Tag::None; }
 
+  /// Whether it takes anything complex, or asks for such a dtype.
+  bool is_complex() const;
+  /// The same call, with what `change` makes of each argument.
+  Call with(const std::function<Argument(const std::string& name, const Argument&)>& change) const;
+
   /// A tensor, or a number as one.
   Value operator[](Key key) const;
   /// No value for None.
@@ -56,7 +61,7 @@ class Call {
   int axis(Key key, Value of) const { return ops::normalize_axis(integer(key), std::max(of->rank(), 1)); }
 
   DType default_float() const { return imported_.default_float; }
-  /// That which is asked for, by "dtype" or by an `out` tensor.
+  /// That which is asked for, by "dtype" or by an `out` tensor; or that of its parts.
   DType dtype(DType otherwise) const;
   /// PyTorch's result type for these arguments.
   DType promoted(std::span<const Argument> arguments) const;
@@ -100,14 +105,21 @@ Table product_table();
 Table norm_table();
 Table window_table();
 Table optimizer_table();
+Table solver_table();
+/// The ops that make complex tensors, or take nothing else.
+Table fourier_table();
 /// The ops that PyTorch itself does for eager tensors, such as views. Graphs need rows for them.
 Table view_table();
+Table complex_view_table();
 /// The quantised weights of exported programs.
 Table quantized_table();
 /// The launch of a custom kernel.
 Table custom_table();
 /// Composite ops, which an exported program keeps whole only where their rows can be built.
 Table composite_table();
+
+/// Builds an op for a call that `is_complex`. `real_row` is its row in the tables.
+Argument call_complex(std::string_view op, Call& in, const Row& real_row);
 
 /// A tensor with no axes as one of a single element.
 inline Value with_axis(Value x) { return x->rank() == 0 ? ops::unsqueeze(x, {0}) : x; }

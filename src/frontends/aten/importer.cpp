@@ -13,8 +13,9 @@ using Json = nlohmann::ordered_json;
 const Table& eager_table() {
   static const Table all = [] {
     Table merged;
-    for (const auto part : {pointwise_table, activation_table, reduction_table, indexing_table, factory_table,
-                            product_table, norm_table, window_table, optimizer_table})
+    for (const auto part :
+         {pointwise_table, activation_table, reduction_table, indexing_table, factory_table, product_table,
+          norm_table, window_table, optimizer_table, solver_table, fourier_table})
       merged.merge(part());
     return merged;
   }();
@@ -24,7 +25,8 @@ const Table& eager_table() {
 const Row* find_row(std::string_view op, bool eager = false) {
   static const Table views = [] {
     Table merged = view_table();
-    for (const auto part : {quantized_table, composite_table, custom_table}) merged.merge(part());
+    for (const auto part : {complex_view_table, quantized_table, composite_table, custom_table})
+      merged.merge(part());
     return merged;
   }();
   if (const auto found = eager_table().find(op); found != eager_table().end()) return &found->second;
@@ -36,10 +38,21 @@ const Row* find_row(std::string_view op, bool eager = false) {
 /// argument.
 Argument call_row(const std::string& op, Call& call, const Table& more) {
   if (const auto found = more.find(op); found != more.end()) return found->second(call);
-  if (const Row* row = find_row(op)) return (*row)(call);
-  const Row* plain = find_row(std::string_view(op).substr(0, op.size() - 1));
+  const auto build = [&](std::string_view name, const Row& row) {
+    return call.is_complex() ? call_complex(name, call, row) : row(call);
+  };
+  if (const Row* row = find_row(op)) return build(op, *row);
+  const std::string_view name = std::string_view(op).substr(0, op.size() - 1);
+  const Row* plain = find_row(name);
   check<UnsupportedError>(op.ends_with('_') && plain != nullptr, "this op is not supported");
-  call.assign(call.argument(0), (*plain)(call).tensor);
+  const Argument result = build(name, *plain);
+  const Argument& target = call.argument(0);
+  check(!result.imaginary == !target.imaginary, "a {} result cannot be written to a {} tensor",
+        result.imaginary ? "complex" : "real", target.imaginary ? "complex" : "real");
+  // The first write may change what the second part is computed from.
+  const Value second = result.imaginary ? graph::packed(result.imaginary->tensor) : Value();
+  call.assign(target, result.tensor);
+  if (second) call.assign(*target.imaginary, second);
   return Values();
 }
 
@@ -59,15 +72,23 @@ Argument decode(const Json& json, const std::vector<Argument>& values) {
   return argument;
 }
 
-void add_result(Imported& imported, Value value, Order order) {
+void add_result(Imported& imported, const Argument& result, Order order) {
+  Value value = result.tensor;
   if (!value) return imported.results.push_back({});
   if (std::ssize(order) != value->rank()) {
     order.resize(value->rank());
     std::iota(order.begin(), order.end(), 0);
   }
-  imported.results.push_back({imported.graph.outputs.size(), value->dtype, value->shape, order});
-  imported.graph.outputs.push_back(
-      {format("result {}", imported.results.size() - 1), graph::permute(value, order)});
+  imported.results.push_back(
+      {imported.graph.outputs.size(), value->dtype, value->shape, order, result.is_complex()});
+  value = graph::permute(value, order);
+  if (result.imaginary) {
+    check<UnsupportedError>(value->dtype != DType::BF16, "there are no complex tensors of bfloat16");
+    const Value is_first = ops::equal(ops::places(imported.graph, {2}, 0, DType::I32), 0);
+    value = ops::where(is_first, ops::unsqueeze(value, {-1}),
+                       ops::unsqueeze(graph::permute(result.imaginary->tensor, order), {-1}));
+  }
+  imported.graph.outputs.push_back({format("result {}", imported.results.size() - 1), value});
 }
 
 }  // namespace
@@ -112,7 +133,11 @@ Values Importer::build(graph::Graph& graph, const Values& inputs, const Table& m
   add_nodes(graph, of_a_call, {}, more, values);
   check<UnsupportedError>(of_a_call.random_draws == 0, "the model draws random numbers");
   Values outputs;
-  for (const Json& output : definition_->graph["outputs"]) outputs.push_back(decode(output, values).tensor);
+  for (const Json& output : definition_->graph["outputs"]) {
+    const Argument result = decode(output, values);
+    check<UnsupportedError>(!result.imaginary, "an output is complex; return torch.view_as_real of it");
+    outputs.push_back(result.tensor);
+  }
   return outputs;
 }
 
@@ -127,10 +152,10 @@ std::unique_ptr<Imported> Importer::import(const Inputs& inputs, const std::vect
   const Order order = add_nodes(graph, *imported, inputs.numbers, {}, values);
   if (const Argument& result = values.back(); !is_graph()) {
     for (const Argument& item : result.tag == Tag::List ? std::span(result.items) : std::span(&result, 1))
-      add_result(*imported, item.tensor, order);
+      add_result(*imported, item, order);
   }
   for (const Json& output : definition_->graph.value("outputs", Json::array()))
-    add_result(*imported, decode(output, values).tensor, output["order"].get<Order>());
+    add_result(*imported, decode(output, values), output["order"].get<Order>());
   for (const auto& memory : imported->writable) {
     if ((*memory)->overwrites()) graph.outputs.push_back({"written", *memory});
   }

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "frontends/aten/call.hpp"
+#include "ops/distributions.hpp"
 
 namespace treadle::aten {
 namespace {
@@ -125,13 +126,29 @@ Value exponential(const Call& in, Value u) {
   return maximum(-log1p(-u), like(u, 0x1p-25)) / in.as("lambd", u->dtype);
 }
 
+Row gamma_row(bool as_shares) {
+  return [=](Call& in) {
+    const DType dtype = in[0]->dtype;
+    check(is_float(dtype), "the tensor must be floating-point, not {}", dtype);
+    const Value logarithms = random_log_gamma(in.random_key(), widen(in[0]));
+    // PyTorch keeps a sample off the ends of its range, where its density has no logarithm.
+    const double least = dtype == DType::F16 ? 0x1p-14 : dtype == DType::F64 ? 0x1p-1022 : 0x1p-126;
+    const Value most = as_shares ? widen(next_after(in.full({}, dtype, 1), in.full({}, dtype, 0))) : Value();
+    return narrow(
+        clip(as_shares ? softmax(logarithms, {-1}) : exp(logarithms), like(logarithms, least), most), dtype);
+  };
+}
+
 }  // namespace
 
 Table factory_table() {
   // clang-format off
   return {
+      {"_sample_dirichlet", gamma_row(true)},
+      {"_standard_gamma", gamma_row(false)},
       {"arange", arange},
       {"bernoulli", from_uniform([](const Call& in, Value u) { return less(u, in.as(in.has("p") ? "p" : "self", u->dtype)); })},
+      {"binomial", [](Call& in) { return narrow(random_binomial(in.random_key(), widen(in[0]), widen(in[1])), in[0]->dtype); }},
       {"cauchy", from_uniform([](const Call& in, Value u) { return in.as("median", u->dtype) + in.as("sigma", u->dtype) * sin_pi(u - 0.5) / sin_pi(u + 0x1p-25); })},
       {"exponential", from_uniform(exponential)},
       {"eye", eye},
@@ -142,6 +159,7 @@ Table factory_table() {
       {"log_normal", [](Call& in) { return narrow(exp(normal(in)), in[0]->dtype); }},
       {"normal", normal_op},
       {"normal_functional", normal_op},
+      {"poisson", [](Call& in) { return narrow(random_poisson(in.random_key(), widen(in[0])), in[0]->dtype); }},
       {"random", integers},
       {"randperm", [](Call& in) { return cast(arg_sort(random_integers(in.random_key(), {in.size("n")}), 0, false), in.dtype(DType::I64)); }},
       {"uniform", uniform},

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "frontends/aten/call.hpp"
+#include "ops/taps.hpp"
 
 namespace treadle::aten {
 namespace {
@@ -200,6 +201,17 @@ Argument nonzero_static(Call& in) {
                in.as("fill_value", DType::I64));
 }
 
+Argument sample_volume(Call& in) {
+  const int64_t mode = in.integer("interpolation_mode");
+  const int64_t padding = in.integer("padding_mode");
+  check(mode >= 0 && mode <= 2 && padding >= 0 && padding <= 2, "there is no mode {} with padding {}", mode,
+        padding);
+  return grid_sample(in[0], in[1],
+                     {.reach = std::array{1, 0, 2}[mode],
+                      .padding = std::array{Padding::Constant, Padding::Edge, Padding::Reflect}[padding],
+                      .align_corners = in.flag("align_corners")});
+}
+
 }  // namespace
 
 Table indexing_table() {
@@ -215,6 +227,7 @@ Table indexing_table() {
       {"embedding_dense_backward", embedding_backward},
       {"flip", flip},
       {"gather", gather},
+      {"grid_sampler_3d", sample_volume},
       {"index", index},
       {"index_add", scatter_slices("add")},
       {"index_copy", scatter_slices("")},

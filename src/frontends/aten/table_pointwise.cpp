@@ -4,6 +4,7 @@
 
 #include "frontends/aten/pointwise.hpp"
 #include "graph/fold.hpp"
+#include "ops/distributions.hpp"
 
 namespace treadle::aten {
 namespace {
@@ -141,6 +142,7 @@ Table pointwise_table() {
   return {
       {"__lshift__", shift_left},
       {"__rshift__", shift_right},
+      {"_standard_gamma_grad", real(gamma_sample_gradient)},
       {"abs", pointwise(Same, 1, plain<Fn::Abs, V>)},
       {"acos", real<V>(acos)},
       {"acosh", real<V>(acosh)},
@@ -185,6 +187,8 @@ Table pointwise_table() {
       {"gt", pointwise(Truth, 2, +[](V a, V b) { return less(b, a); })},
       {"hypot", real<V, V>(hypot)},
       {"i0", real(of_order<bessel_i, 0>)},
+      {"igamma", real(+[](V a, V x) { return incomplete_gamma(a, x, false); })},
+      {"igammac", real(+[](V a, V x) { return incomplete_gamma(a, x, true); })},
       {"isinf", pointwise(Truth, 1, +[](V x) { return infinite(x, true, true); })},
       {"isnan", pointwise(Truth, 1, nan_in)},
       {"isneginf", pointwise(Truth, 1, +[](V x) { return infinite(x, true, false); })},
@@ -224,6 +228,7 @@ Table pointwise_table() {
       {"sin", real(plain<Fn::Sin, V>)},
       {"sinc", real(sinc)},
       {"sinh", real<V>(sinh)},
+      {"special_airy_ai", real(airy)},
       {"special_bessel_j0", real(of_order<bessel_j, 0>)},
       {"special_bessel_j1", real(of_order<bessel_j, 1>)},
       {"special_bessel_y0", real(of_order<bessel_y, 0>)},

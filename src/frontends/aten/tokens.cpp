@@ -59,6 +59,8 @@ void Inputs::text(std::string_view value) {
   tokens.insert(tokens.end(), value.begin(), value.end());
 }
 
+void Inputs::complex() { tokens.push_back(token(Tag::Complex)); }
+
 void Inputs::list(std::size_t count) {
   tokens.insert(tokens.end(), {token(Tag::List), static_cast<int64_t>(count)});
 }
@@ -76,7 +78,8 @@ void Inputs::tensor(Block* block, int scalar_type, int64_t offset, Extents sizes
 
 std::size_t token_count(const Tokens& tokens, std::size_t at) {
   switch (static_cast<Tag>(tokens[at])) {
-    case Tag::None: return 1;
+    case Tag::None:
+    case Tag::Complex: return 1;
     case Tag::Number: return 4;
     case Tag::Text: return 2 + tokens[at + 1];
     case Tag::Tensor: return kSizes + 2 * tokens[at + kRank];

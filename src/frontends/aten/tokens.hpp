@@ -16,6 +16,7 @@ enum class Tag : std::uint8_t {
   Text,     // Its length, and its characters.
   List,     // Its length.
   Tensor,   // The fields below, its sizes and its strides.
+  Complex,  // The next two inputs are its parts.
 };
 
 /// From a tensor's tag.

@@ -3,6 +3,7 @@
 
 #include "base/check.hpp"
 #include "frontends/onnx/call.hpp"
+#include "solvers/solvers.hpp"
 
 namespace treadle::onnx {
 namespace {
@@ -219,7 +220,7 @@ Table network_table() {
       {"BatchNormalization", batch_norm_op},
       {"Conv", conv_op},
       {"ConvTranspose", conv_transpose_op},
-      {"Det", [](const Call& in) { return determinant(in[0]); }},
+      {"Det", [](const Call& in) { return solvers::determinant(in[0]); }},
       {"Einsum", [](const Call& in) { return einsum(std::string(in.text("equation")), in.inputs_from(0)); }},
       {"Gemm", gemm},
       {"GlobalAveragePool", [](const Call& in) { return mean(in[0], spatial_axes(in)); }},

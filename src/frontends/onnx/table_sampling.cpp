@@ -4,15 +4,13 @@
 #include "base/check.hpp"
 #include "frontends/onnx/call.hpp"
 #include "ops/functions.hpp"
+#include "ops/taps.hpp"
 #include "ops/windows.hpp"
 
 namespace treadle::onnx {
 namespace {
 
 using namespace ops;
-
-/// Where taps lie along one axis of an image, as I32, and how much each counts.
-using Taps = std::vector<std::pair<Value, Value>>;
 
 Value size_like(const Call& in, Value model, const Sym& size) { return cast(in.scalar(size), model->dtype); }
 
@@ -31,83 +29,15 @@ Taps linear_taps(const Call& in, Value source, const Sym& length) {
   return taps;
 }
 
-/// `image` at places of shape [rows, more...], as [rows, channels, more...]. `batches` names each row's
-/// image.
-Value read(Value image, Value batches, const Values& at) {
-  Shape shape;
-  for (const Value x : at) shape = broadcast_shapes(*image->graph, shape, x->shape);
-  shape.insert(shape.begin() + 1, image->shape[1]);
-  Coordinates index(image->rank());
-  index[0] = axes_of(shape)[0];
-  index[1] = axes_of(shape)[1];
-  Values indices;
-  std::vector<int> axes;
-  if (batches) {
-    indices.push_back(expand(unsqueeze(batches, axes_between(1, std::ssize(shape))), shape));
-    axes.push_back(0);
-  } else {
-    same_size(*image->graph, image->shape[0], shape[0], "batch sizes");
-  }
-  for (int axis = 0; axis < std::ssize(at); ++axis) {
-    indices.push_back(expand(unsqueeze(at[axis], {1}), shape));
-    axes.push_back(2 + axis);
-  }
-  return graph::gather(image, indices, axes, index);
-}
-
-/// Combines the weighted corners that the taps of each axis span.
-Value interpolate(Value image, Value batches, const std::vector<Taps>& axes, Fn combine = Fn::Add) {
-  std::vector<std::pair<Values, Value>> corners(1);
-  for (const Taps& taps : axes) {
-    for (const auto& [place, weight] : std::exchange(corners, {})) {
-      for (const auto& [at, share] : taps)
-        corners.emplace_back(place, weight ? weight * share : share).first.push_back(at);
-    }
-  }
-  const DType wide = is_float(image->dtype) ? computed_as(image->dtype) : DType::F32;
-  Value all;
-  for (const auto& [place, weight] : corners) {
-    const Value values = cast(read(image, batches, place), wide);
-    const Value share = cast(weight->rank() == 0 ? weight : unsqueeze(weight, {1}), wide);
-    const Value term = where(equal(share, 0), 0, values * share);
-    all = all ? apply(combine, {all, term}) : term;
-  }
-  return all;
-}
-
-Taps grid_taps(const Call& in, Value grid, int64_t length) {
-  const auto last = static_cast<double>(length - 1);
-  const double margin = in.flag("align_corners") ? 0 : 0.5;
-  const double span = last + 2 * margin;
+Value sample_grid(const Call& in) {
+  const std::size_t mode = in.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   const std::size_t padding = in.choice("padding_mode", {"zeros", "border", "reflection"});
-  const std::size_t filter = in.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
-  const auto folded = [&](Value at) {
-    if (padding == 2 && span > 0) at = span - abs(modulo(at + margin, like(at, 2 * span)) - span) - margin;
-    return clip(at, like(at, 0), like(at, last));
-  };
-  const Value source = (grid + 1) * (span / 2) - margin;
-  const int reach = filter < 2 ? 1 : filter == 2 ? 0 : 2;
-  Taps taps;
-  for (int tap = 0; tap < std::max(2 * reach, 1); ++tap) {
-    const Value at = reach == 0 ? apply(Fn::Round, {source}) : floor(source) + (tap + 1 - reach);
-    const Value distance = abs(at - source);
-    const Value weight = reach == 0 ? like(at, 1) : reach == 1 ? 1 - distance : cubic(distance, -0.75);
-    taps.emplace_back(cast(where(is_nan(at), 0, folded(at)), DType::I32),
-                      padding == 0 ? where(equal(at, folded(at)), weight, 0) : weight);
-  }
-  return taps;
-}
-
-Value grid_sample(const Call& in) {
-  const int rank = in[0]->rank();
-  check(rank >= 3 && rank <= 5 && in[1]->rank() == rank && fixed(in[1]->shape.back()) == rank - 2,
-        "a grid of shape {} does not fit an image of shape {}", shape_text(in[1]->shape),
-        shape_text(in[0]->shape));
-  std::vector<Taps> axes;
-  for (int axis = 2; axis < rank; ++axis)
-    axes.push_back(
-        grid_taps(in, take(widen(in[1]), in.scalar(rank - 1 - axis), -1), fixed(in[0]->shape[axis])));
-  return narrow(interpolate(in[0], {}, axes), in[0]->dtype);
+  return grid_sample(in[0], in[1],
+                     {.reach = mode < 2    ? 1
+                               : mode == 2 ? 0
+                                           : 2,
+                      .padding = std::array{Padding::Constant, Padding::Edge, Padding::Reflect}.at(padding),
+                      .align_corners = in.flag("align_corners")});
 }
 
 Value deformable_conv(const Call& in) {
@@ -225,7 +155,7 @@ Value pool_regions(const Call& in) {
     at.push_back(clamped(in, place, length));
     used.push_back(less(place, end));
   }
-  const Value samples = read(image, cast(take(in[1], in.scalar(0), 1), DType::I32), at);
+  const Value samples = read_image(image, cast(take(in[1], in.scalar(0), 1), DType::I32), at);
   const Value inside = unsqueeze(used[0] & used[1], {1});
   const Value pooled = ops::reduce(Reduction::Max, where(inside, samples, -INFINITY), {4, 5});
   return squeeze(where(ops::reduce(Reduction::Max, inside, {4, 5}), pooled, 0), {4, 5});
@@ -236,7 +166,7 @@ Value pool_regions(const Call& in) {
 Table sampling_table() {
   return {
       {"DeformConv", deformable_conv},
-      {"GridSample", grid_sample},
+      {"GridSample", sample_grid},
       {"MaxRoiPool", pool_regions},
       {"RoiAlign", align_regions},
   };

@@ -1,0 +1,74 @@
+#include "solvers/workgroup.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "file/kernels.hpp"
+
+namespace treadle::solvers {
+
+int threads_for(int64_t count, int most) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::clamp<int64_t>(count, 1, most))));
+}
+
+int block_for(int64_t rows) { return threads_for((1 << 17) / rows, kBlock); }
+
+Value by_columns(Value a) { return graph::own_copy(ops::swap_last_axes(a)); }
+
+Value zeros_for(Value a, int64_t count, DType dtype) {
+  return graph::own_copy(for_batch_of(graph::full(*a->graph, {1, count}, Scalar::of_int(dtype, 0)), a));
+}
+
+Term Workgroup::Matrix::operator()(Term line, Term along) const {
+  return start.builder->load(buffer, dtype, 1, start + line * width + along)[0];
+}
+
+void Workgroup::Matrix::set(Term line, Term along, Term value) const {
+  start.builder->store(buffer, dtype, start + line * width + along, {value});
+}
+
+Workgroup::Workgroup(const std::string& name, int threads, int64_t groups)
+    : CustomBuilder(name, {threads, 1, 1}), items_(groups * threads) {
+  // Scalar arguments would be compiled in.
+  const int range = buffer("range", DType::U32);
+  first = load(range, DType::U32, 1, u32(0))[0];
+  end = load(range, DType::U32, 1, u32(1))[0];
+}
+
+Workgroup::Matrix Workgroup::matrix(Value& x) {
+  matrices_.push_back(&x);
+  const int64_t width = ops::fixed(x->shape.back());
+  return {buffer(format("matrix{}", matrices_.size()), x->dtype), x->dtype,
+          place(Place::Group, 1) * (ops::fixed(x->shape[x->rank() - 2]) * width), width};
+}
+
+void Workgroup::each(Term from, Term to, int step, const std::function<void(Term)>& body) {
+  loop(select(from < to, (to - from + (step - 1)) / step, 0), [&](Term turn) { body(from + turn * step); });
+}
+
+Terms Workgroup::sum(Terms shares, int count) {
+  return collective.combine(std::move(shares), 1, count, [](Terms a, const Terms& b) {
+    std::ranges::transform(a, b, a.begin(), [](Term x, Term y) { return x + y; });
+    return a;
+  });
+}
+
+void Workgroup::launch(int64_t from, int64_t to) {
+  if (!source_) {
+    const kernel::Definition definition = define();
+    source_ = {definition, file::encode_kernel(definition)};
+  }
+  const Value model = *matrices_.at(0);
+  const std::array range{static_cast<std::uint32_t>(from), static_cast<std::uint32_t>(to)};
+  Values buffers{
+      graph::constant(*model->graph, DType::U32, {2}, Bytes::copy_of(std::as_bytes(std::span(range))))};
+  for (const Value* x : matrices_) buffers.push_back(*x);
+  const Shape grid = custom::geometry(source_->definition, {items_, product(batch_of(model))}, {});
+  const Values results = custom::launch(*source_, buffers, grid, false, true);
+  auto result = results.begin();
+  for (std::size_t i = 0; i < matrices_.size(); ++i) {
+    if (source_->definition.arguments[i + 1].written) *matrices_[i] = *result++;
+  }
+}
+
+}  // namespace treadle::solvers

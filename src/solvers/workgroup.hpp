@@ -1,0 +1,72 @@
+// What the solvers' kernels are built with. A solver launches the same few kernels for each block of columns,
+// in place, so a large matrix compiles as fast as a small one.
+#pragma once
+
+#include "custom/launch.hpp"
+#include "kernel/collective.hpp"
+#include "solvers/solvers.hpp"
+
+namespace treadle::solvers {
+
+using Term = kernel::Value;
+using Terms = kernel::Values;
+using kernel::Place;
+
+inline constexpr int kThreads = 256;
+inline constexpr int kBlock = 16;
+
+/// The power of two, up to `most`, that first reaches `count`.
+int threads_for(int64_t count, int most = kThreads);
+/// The columns in a block: fewer where they are long, since one workgroup factors a block.
+int block_for(int64_t rows);
+
+// Kernels work on copies.
+
+/// Each column of `a` as a row.
+Value by_columns(Value a);
+/// A row of `count` zeros for each matrix of `a`.
+Value zeros_for(Value a, int64_t count, DType dtype);
+
+inline Term quotient(Term a, Term b) { return kernel::call(Fn::Quotient, {a, b}); }
+inline Term root(Term x) { return kernel::call(Fn::Sqrt, {x}); }
+inline Term least(Term a, int64_t b) { return select(a < b, a, b); }
+
+/// Builds a kernel over a batch of matrices, which is the second axis of its grid, and launches it.
+class Workgroup : public kernel::CustomBuilder {
+ public:
+  /// The matrix of a buffer that is this workgroup's.
+  struct Matrix {
+    int buffer;
+    DType dtype;
+    Term start;
+    int64_t width;
+
+    Term operator()(Term line, Term along) const;
+    void set(Term line, Term along, Term value) const;
+  };
+
+  /// Each matrix has `groups` workgroups of `threads`.
+  Workgroup(const std::string& name, int threads, int64_t groups = 1);
+
+  /// `x` is in memory of its own. A launch reads it, and replaces it if the kernel writes to it.
+  Matrix matrix(Value& x);
+  /// Runs `body` at `from`, and then at each `step` further that is before `to`.
+  void each(Term from, Term to, int step, const std::function<void(Term)>& body);
+  /// Gives each of `count` neighbouring threads the sums of what they hold.
+  Terms sum(Terms shares, int count);
+
+  /// The first launch ends the kernel.
+  void launch(int64_t from = 0, int64_t to = 0);
+
+  /// What a launch is given.
+  Term first;
+  Term end;
+  kernel::Collective collective{*this, 0};
+
+ private:
+  int64_t items_;
+  std::vector<Value*> matrices_;
+  std::optional<custom::Source> source_;
+};
+
+}  // namespace treadle::solvers

@@ -1,0 +1,88 @@
+"""Complex tensors and Fourier transforms."""
+
+import opinfo
+import pytest
+import torch
+import treadle
+from torch.testing import assert_close
+
+
+def assert_transforms(function, x):
+    want = function(x.to(torch.promote_types(x.dtype, torch.float64)))
+    assert (function(x.to("treadle")).cpu() - want).abs().max() < 1e-6 * want.abs().max()
+
+
+@pytest.mark.parametrize("length", [1, 31, 360, 2 * 257, pytest.param(65537, marks=pytest.mark.conformance)])
+def test_any_length(length):
+    assert_transforms(torch.fft.fft, torch.randn(2, length, dtype=torch.complex64))
+    assert_transforms(lambda x: torch.fft.irfft(torch.fft.rfft(x) * 1j, length) + x, torch.randn(length))
+
+
+def test_a_spectrogram_and_back():
+    x = torch.randn(2, 2000)
+
+    def both(signal):
+        window = torch.hann_window(400, device=signal.device, dtype=signal.dtype)
+        spectrum = torch.stft(signal, 400, 160, window=window, return_complex=True)
+        return torch.istft(spectrum * spectrum.abs(), 400, 160, window=window)
+
+    assert_transforms(both, x)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "add",
+        "mul",
+        "div.no_rounding_mode",
+        "abs",
+        "exp",
+        "log",
+        "sqrt",
+        "pow",
+        "matmul",
+        "sum",
+        "cat",
+        "where",
+    ],
+)
+def test_entry(name):
+    assert opinfo.check(name, torch.complex64, most=3) == ("pass", "")
+
+
+def test_writes_read_both_parts_first():
+    def change(z, w):
+        z *= w
+        z[1:].mul_(1j)
+        z.conj().add_(w * (2 - 1j))
+        z.imag.mul_(2)
+        return torch.mm(z.mH, w)
+
+    z, w = torch.randn(2, 5, 3, dtype=torch.complex64)
+    assert_close(change(z.to("treadle"), w.to("treadle")).cpu(), change(z, w))
+
+
+def test_conversions():
+    z = torch.tensor([0, 1j, 2.5 - 1j])
+    there = z.to("treadle")
+    assert there.bool().tolist() == [False, True, True]
+    assert_close(there.cdouble().cpu(), z.cdouble())
+    assert_close((torch.arange(3, device="treadle") * 1j).cpu(), torch.arange(3) * 1j)
+    assert torch.randn(20000, dtype=z.dtype, device="treadle").abs().square().mean().item() == pytest.approx(
+        1, 0.05
+    )
+    with pytest.raises(RuntimeError, match="complex result cannot be written to a real tensor"):
+        torch.ones(3, device="treadle").mul_(there)
+    with pytest.raises(NotImplementedError, match="complex tensors are not supported"):
+        torch.linalg.qr(there[None])
+
+
+def test_an_exported_model_may_be_complex_inside(tmp_path):
+    class Filter(torch.nn.Module):
+        def forward(self, x, weights):
+            return torch.fft.irfft(torch.fft.rfft(x) * torch.view_as_complex(weights))
+
+    inputs = torch.randn(3, 48), torch.randn(25, 2)
+    treadle.export(Filter(), inputs, tmp_path / "filter.treadle")
+    (got,) = treadle.load(tmp_path / "filter.treadle").run({"x": inputs[0], "weights": inputs[1]}).values()
+    assert_close(torch.as_tensor(got), Filter()(*inputs))

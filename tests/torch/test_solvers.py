@@ -1,0 +1,149 @@
+"""Dense solvers, past the size of one block, by how well their results satisfy their equations."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from torch import linalg
+
+EPSILON = torch.finfo(torch.float32).eps
+
+
+def on_device(function, *arguments, **options):
+    """The results, in float64 on the CPU."""
+    results = function(*(x.to("treadle") for x in arguments), **options)
+    return results.cpu().double() if torch.is_tensor(results) else [x.cpu().double() for x in results]
+
+
+def assert_near(got, want, roundings, scale=None):
+    assert got.shape == want.shape
+    assert (got - want).abs().max() <= roundings * EPSILON * (want.abs().max() if scale is None else scale)
+
+
+def assert_orthonormal(q, roundings=20):
+    assert_near(q.mT @ q, torch.eye(q.size(-1)).expand(*q.shape[:-2], -1, -1), roundings)
+
+
+@pytest.mark.parametrize("shape", [(2, 37, 37), (50, 19), (3, 40), (300, 290), (200000, 5)], ids=str)
+def test_lu(shape):
+    a = torch.randn(shape)
+    factors, pivots = on_device(linalg.lu_factor, a)
+    want = linalg.lu_factor(a.double())
+    assert torch.equal(pivots.int(), want.pivots)
+    assert_near(factors, want.LU, 10 * min(shape[-2:]))
+
+
+@pytest.mark.parametrize("shape", [(2, 37, 37), (50, 19), (3, 40), (300, 290), (200000, 5)], ids=str)
+def test_qr(shape):
+    a = torch.randn(shape)
+    q, r = on_device(linalg.qr, a)
+    assert_orthonormal(q)
+    assert_near(r, linalg.qr(a.double()).R, 50)
+    assert_near(q @ r, a, 10, r.abs().max())
+
+
+def test_systems():
+    a, b = torch.randn(2, 1, 35, 35) + 12 * torch.eye(35), torch.randn(3, 35, 2)
+    assert_near(on_device(linalg.solve, a, b), linalg.solve(a.double(), b.double()), 10)
+    assert_near(on_device(linalg.solve, a, b.mT, left=False), b.mT.double() @ a.double().inverse(), 10)
+    assert_near(on_device(linalg.slogdet, a)[1], a.double().slogdet()[1], 4)
+
+
+def test_cholesky_reads_one_triangle():
+    x = torch.randn(2, 41, 80)
+    a = x @ x.mT
+    junk = torch.full_like(a, torch.nan).triu(1)
+    assert_near(on_device(linalg.cholesky, a.tril() + junk), linalg.cholesky(a.double()), 10)
+
+
+def spectrum(rows, values):
+    """A matrix with these singular values."""
+    left, right = (linalg.qr(torch.randn(n, len(values), dtype=torch.float64)).Q for n in (rows, len(values)))
+    return (left * values @ right.T).float()
+
+
+SPECTRA = {
+    "even": torch.linspace(3, 1, 40),
+    "graded": torch.logspace(0, -12, 40),
+    "repeated": torch.tensor([2.0, 1.0]).repeat_interleave(20),
+    "of low rank": torch.tensor([1.0] * 3 + [0.0] * 37),
+    "zero": torch.zeros(40),
+    "huge": torch.linspace(3e30, 1e30, 40),
+    "tiny": torch.linspace(3e-30, 1e-30, 40),
+}
+
+
+@pytest.mark.parametrize("kind", SPECTRA)
+def test_svd(kind):
+    a = spectrum(45, SPECTRA[kind])
+    u, s, vh = on_device(linalg.svd, a)
+    assert_orthonormal(u)
+    assert_orthonormal(vh)
+    assert_near(s, linalg.svdvals(a.double()), 10)
+    assert_near(u[:, :40] * s @ vh, a, 10, s[0])
+
+
+@pytest.mark.parametrize("kind", SPECTRA)
+def test_eigh(kind):
+    q = linalg.qr(torch.randn(40, 40, dtype=torch.float64)).Q
+    a = (q * SPECTRA[kind] * torch.tensor([1, -1]).repeat(20) @ q.T).float()
+    a = a.tril() + a.tril(-1).T
+    values, vectors = on_device(linalg.eigh, a)
+    assert_orthonormal(vectors)
+    assert_near(values, linalg.eigvalsh(a.double()), 10)
+    assert_near(vectors * values @ vectors.T, a, 20, values.abs().max())
+
+
+def test_float64():
+    a = torch.randn(6, 5, dtype=torch.float64)
+    assert_near(on_device(linalg.pinv, a), linalg.pinv(a), 1e-7)
+
+
+def test_a_batch_of_any_size():
+    for count in (2, 3, 5, 70001):
+        a = torch.randn(count, 2, 2)
+        assert_near(on_device(linalg.det, a), a.double().det(), 4)
+
+
+def test_failures_are_named():
+    a = torch.eye(20).repeat(2, 1, 1)
+    a[1, 17, 17] = 0
+    a = a.to("treadle")
+    assert linalg.cholesky_ex(a).info.tolist() == linalg.inv_ex(a).info.tolist() == [0, 18]
+    with pytest.raises(linalg.LinAlgError, match=r"Batch element 1.*order 18 is not positive-definite"):
+        linalg.cholesky(a)
+    with pytest.raises(linalg.LinAlgError, match="diagonal element 18 is zero"):
+        linalg.inv_ex(a, check_errors=True)
+    with pytest.raises(RuntimeError, match="must be square, not 2 by 3"):
+        linalg.inv_ex(a[0, :2, :3])
+    with pytest.raises(RuntimeError, match="must be float32 or float64"):
+        linalg.qr(a.half())
+    with pytest.raises(NotImplementedError, match="at most 4096 such values"):
+        linalg.svdvals(a[0, :1, :1].expand(5000, 5000))
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_a_matrix_that_is_not_finite_spoils_only_itself(bad):
+    a = torch.eye(3).repeat(2, 1, 1)
+    a[0, 1, 0] = bad
+    for function in (linalg.svdvals, linalg.eigvalsh):
+        values = on_device(function, a)
+        assert values[0].isnan().all()
+        assert values[1].tolist() == [1, 1, 1]
+
+
+def test_compiled_with_its_gradient():
+    def loss(x, y):
+        return linalg.solve(x @ x.T + torch.eye(6), y).square().sum() + x.slogdet()[1]
+
+    x, y = torch.randn(6, 6, requires_grad=True), torch.randn(6, 2)
+    got, want = (torch.autograd.grad(f(x, y), x)[0] for f in (torch.compile(loss, backend="treadle"), loss))
+    assert_near(got, want, 200)
+
+
+def test_the_example_in_the_manual():
+    page = (Path(__file__).parents[2] / "docs/libraries.md").read_text()
+    exec(page.split("```python\n")[1].partition("```")[0], names := {})
+    a, x = (names[name].cpu() for name in "ax")
+    assert (a @ x - a[..., :1]).abs().max() < 1e-3
+    assert_near(names["y"].cpu(), a[0].relu() @ a[1], 10)
