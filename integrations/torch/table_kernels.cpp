@@ -4,6 +4,8 @@
 #include <ATen/ops/_linalg_check_errors.h>
 #include <torch/library.h>
 
+#include <ranges>
+
 #include "adapter.hpp"
 
 namespace treadle::adapter {
@@ -104,9 +106,11 @@ class Kernel final : public c10::OperatorKernel {
       arguments[*indices_] = usable_indices(arguments[0].toTensor(), arguments[*indices_],
                                             op_.contains("put") && arguments[2].toTensor().numel() == 1);
     // PyTorch leaves lazy conjugation and negation to the kernels of products and solvers.
-    for (IValue& value : arguments.first(uses_.size())) {
-      if (value.isTensor() && (value.toTensor().is_conj() || value.toTensor().is_neg()))
-        value = value.toTensor().resolve_conj().resolve_neg();
+    for (const auto& [value, use] : std::views::zip(arguments, uses_)) {
+      if (!value.isTensor() || !(value.toTensor().is_conj() || value.toTensor().is_neg())) continue;
+      if (use.written)
+        throw UnsupportedError("aten::" + op_ + " cannot write to a conjugated or negated view");
+      value = value.toTensor().resolve_conj().resolve_neg();
     }
     const bool checks = check_errors_ && std::exchange(arguments[*check_errors_], false).toBool();
     thread_local aten::Inputs inputs;

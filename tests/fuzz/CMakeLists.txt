@@ -13,9 +13,10 @@ add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers})
 add_link_options(${sanitizers})
 link_libraries(onnx_schema)
 
-file(GLOB shared CONFIGURE_DEPENDS "${root}/src/base/*.cpp" "${root}/src/graph/*.cpp")
-file(GLOB importer CONFIGURE_DEPENDS "${root}/src/ops/*.cpp" "${root}/src/frontends/onnx/*.cpp")
-file(GLOB reader CONFIGURE_DEPENDS "${root}/src/file/*.cpp" "${root}/src/kernel/*.cpp")
+file(GLOB shared CONFIGURE_DEPENDS "${root}/src/base/*.cpp" "${root}/src/graph/*.cpp"
+                                     "${root}/src/file/*.cpp" "${root}/src/kernel/*.cpp" "${root}/src/kernel/passes/remove_dead.cpp")
+file(GLOB importer CONFIGURE_DEPENDS "${root}/src/ops/*.cpp" "${root}/src/frontends/onnx/*.cpp"
+     "${root}/src/solvers/*.cpp" "${root}/src/custom/launch.cpp")
 add_library(shared OBJECT ${shared})
 add_executable(onnx_fuzzer importer.cpp mutator.cpp ${importer} $<TARGET_OBJECTS:shared>)
-add_executable(treadle_fuzzer reader.cpp ${reader} $<TARGET_OBJECTS:shared>)
+add_executable(treadle_fuzzer reader.cpp $<TARGET_OBJECTS:shared>)

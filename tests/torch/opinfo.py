@@ -75,8 +75,12 @@ EXCEPTIONS = {
     ("matrix_exp", "gradients"): ((4e-5, 4e-5), "the CPU itself is 4e-5 from float64"),
     ("nn.functional.ctc_loss", "gradients"): ((2e-4, 2e-4), "the CPU itself is 9e-5 from float64"),
     **{
-        (name, "gradients"): ((2e-5, 2e-5), "the CPU itself is 1e-5 to 2e-5 from float64")
-        for name in ("svd", "linalg.svd", "linalg.lstsq", "linalg.lstsq.grad_oriented")
+        (name, "gradients"): ((2e-5, 2e-5), "the CPU itself is 2e-5 from float64")
+        for name in ("svd", "linalg.svd")
+    },
+    **{
+        (name, "gradients"): ((4e-5, 4e-5), "the CPU is as far from float64 on 1% of random 4 by 3 matrices")
+        for name in ("linalg.lstsq", "linalg.lstsq.grad_oriented")
     },
 }
 

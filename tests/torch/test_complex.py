@@ -80,7 +80,7 @@ def test_conversions():
 def test_an_exported_model_may_be_complex_inside(tmp_path):
     class Filter(torch.nn.Module):
         def forward(self, x, weights):
-            return torch.fft.irfft(torch.fft.rfft(x) * torch.view_as_complex(weights))
+            return torch.fft.irfft(torch.fft.rfft(x) * torch.view_as_complex(weights) * (0.5 - 2j))
 
     inputs = torch.randn(3, 48), torch.randn(25, 2)
     treadle.export(Filter(), inputs, tmp_path / "filter.treadle")

@@ -1,4 +1,4 @@
-"""The loss of connectionist temporal classification. Its states are a target's labels, with blanks round each."""
+"""Connectionist temporal classification. Its states are a target's labels, with blanks round each."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,8 +25,8 @@ def _states(scores: Tensor, targets: Tensor, lengths: _Lengths, blank: int) -> t
 
 
 def _paths(scores: Tensor, labels: Tensor) -> Tensor:
-    """As [time + 1, batch, states], the logarithm of the chance of all paths that are in a state after so many
-    steps. `scores` are those of the states."""
+    """As [time + 1, batch, states], the logarithm of the chance of all paths that are in a state after so
+    many steps. `scores` are those of the states."""
     states = labels.size(1)
     skips = labels != pad(labels, (2, 0))[:, :states]
     rows = [pad(scores.new_zeros(len(labels), 1), (0, states - 1), value=-math.inf)]

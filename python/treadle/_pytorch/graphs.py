@@ -87,6 +87,8 @@ def _encode(value: Any, references: dict[Node, dict[str, Any]]) -> Any:
         return references[value]
     if isinstance(value, (list, tuple)):
         return [_encode(x, references) for x in value]
+    if isinstance(value, complex):
+        return {"real": value.real.hex(), "imaginary": _encode(value.imag, references)}
     if isinstance(value, float):
         return {"real": value.hex()}
     return value if isinstance(value, (int, str)) else (DTYPES | COMPLEX_DTYPES).get(value)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -133,7 +133,7 @@ def _check_product(a: Tensor, b: Tensor) -> None:
         raise RuntimeError(f"matrices of shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
 
 
-def _parts(width: int, *lists: Tensor) -> "zip[tuple[Tensor, ...]]":
+def _parts(width: int, *lists: Tensor) -> Iterator[tuple[Tensor, ...]]:
     return zip(*(x.split(max(_MOST_TERMS // max(width, 1), 1)) for x in lists), strict=True)
 
 
@@ -155,7 +155,8 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _scaled_sum(x: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
-    return product * alpha if beta == 0 else product * alpha + x * beta
+    result: Tensor = product * alpha if beta == 0 else product * alpha + x * beta
+    return result
 
 
 def _added_product(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
@@ -204,14 +205,14 @@ def _reduced_backward(a: Tensor, output: Tensor, b: Tensor, how: str, *_: Any) -
 
 
 # PyTorch's kernels of these ops read no element themselves, so they serve any device.
-_ANY_LAYOUT = """_nnz abs clone copy_ dense_dim
-empty.memory_format empty_like neg relu resize_as_sparse_ sparse_dim sum values zero_""".split()
+_ANY_LAYOUT = """_nnz abs clone copy_ dense_dim empty.memory_format empty_like neg relu resize_as_sparse_
+    sparse_dim sum values zero_"""
 _BORROWED = {
-    "": "_to_sparse _to_sparse.sparse_dim _to_sparse_csc _to_sparse_csr".split(),
-    "Sparse": _ANY_LAYOUT
-    + """_coalesced_ _indices _sparse_coo_tensor_with_dims _sparse_coo_tensor_with_dims_and_tensors _values
-    copy_sparse_to_sparse_ indices is_coalesced sparse_resize_ sparse_resize_and_clear_ zeros.out""".split(),
-    "SparseCsr": [*_ANY_LAYOUT, "ccol_indices", "col_indices", "crow_indices", "resize_", "row_indices"],
+    "": "_to_sparse _to_sparse.sparse_dim _to_sparse_csc _to_sparse_csr",
+    "Sparse": f"""{_ANY_LAYOUT} _coalesced_ _indices _sparse_coo_tensor_with_dims
+        _sparse_coo_tensor_with_dims_and_tensors _values copy_sparse_to_sparse_ indices is_coalesced
+        sparse_resize_ sparse_resize_and_clear_ zeros.out""",
+    "SparseCsr": f"{_ANY_LAYOUT} ccol_indices col_indices crow_indices resize_ row_indices",
 }
 
 _SHARED: dict[str, Callable[..., Any]] = {
@@ -231,7 +232,7 @@ _SHARED: dict[str, Callable[..., Any]] = {
     "sparse_mask": _mask,
     "sub.Tensor": lambda a, b, *, alpha=1: _add(a, b, alpha=-alpha),
 }
-_OWN: dict[str, dict[str, Callable[..., Any]]] = {
+_OWN: dict[str, dict[str, Any]] = {
     "": {"_convert_indices_from_coo_to_csr": _compressed, "_convert_indices_from_csr_to_coo": _expanded},
     "Sparse": {**_SHARED, "_coalesce": _coalesce},
     "SparseCsr": {
@@ -246,9 +247,9 @@ _OWN: dict[str, dict[str, Callable[..., Any]]] = {
 def register() -> None:
     for layout, names in _BORROWED.items():
         on_cpu = torch._C._parse_dispatch_key(layout + "CPU")
-        for name in names:
+        for name in names.split():
             packet, _, overload = name.partition(".")
             op = getattr(getattr(aten, packet), overload or "default")
             _library.impl(name, functools.partial(op._op_dk, on_cpu), layout + "PrivateUse1")
-        for name, function in _OWN[layout].items():
-            _library.impl(name, function, layout + "PrivateUse1")
+        for name, own in _OWN[layout].items():
+            _library.impl(name, own, layout + "PrivateUse1")

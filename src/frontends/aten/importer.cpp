@@ -59,7 +59,12 @@ Argument call_row(const std::string& op, Call& call, const Table& more) {
 Argument decode(const Json& json, const std::vector<Argument>& values) {
   if (json.is_boolean()) return Number(json.get<bool>());
   if (json.is_number_integer()) return Sym(json.get<int64_t>());
-  if (json.contains("real")) return Number(std::strtod(json["real"].get<std::string>().c_str(), nullptr));
+  if (json.contains("real")) {
+    Argument number = Number(std::strtod(json["real"].get<std::string>().c_str(), nullptr));
+    if (json.contains("imaginary"))
+      number.imaginary = std::make_shared<Argument>(decode(json["imaginary"], values));
+    return number;
+  }
   if (json.contains("value")) {
     const Argument& value = values.at(json["value"].get<std::size_t>());
     return json.contains("item") ? value.items.at(json["item"].get<std::size_t>()) : value;
