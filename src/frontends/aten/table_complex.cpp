@@ -138,7 +138,7 @@ Argument converted(Call& in, const Row& row) {
                      : in.has("dtype") ? is_complex(in.integer("dtype"))
                                        : true;
   if (stays) return part_by_part(in, row);
-  const Argument real = row(in);
+  Argument real = row(in);
   if (real.tensor->dtype != DType::Bool) return real;
   return real.tensor | in.convert(*in.argument(in.has("src") ? 1 : 0).imaginary, DType::Bool);
 }
