@@ -271,13 +271,13 @@ def test_cpu_fallback(program):
         import torch, treadle.torch
         x = torch.eye(3, device="treadle") * 2
         for _ in range(2):
-            assert torch.linalg.matrix_exp(x).device.type == "treadle"
-            assert torch.linalg.det(x).item() == 8
+            assert torch.linalg.eigvals(x).device.type == "treadle"
+            assert torch.linalg.ldl_factor_ex(x).LD.trace().item() == 6
         print(torch.treadle.cpu_fallbacks())
         """,
         TREADLE_CPU_FALLBACK="1",
     )
-    assert result.stdout == "{'aten::_linalg_det': 2, 'aten::linalg_matrix_exp': 2}\n", result.stderr
+    assert result.stdout == "{'aten::_linalg_eigvals': 2, 'aten::linalg_ldl_factor_ex': 2}\n", result.stderr
     assert result.stderr.count("runs on the CPU") == 2
     assert result.returncode == 0
 
