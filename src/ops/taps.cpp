@@ -33,6 +33,7 @@ Taps grid_taps(const GridSampling& how, Value grid, int64_t length) {
 Value read_image(Value image, Value batches, const Values& at) {
   Shape shape;
   for (const Value x : at) shape = broadcast_shapes(*image->graph, shape, x->shape);
+  if (batches) shape[0] = same_size(*image->graph, shape[0], batches->shape[0], "the numbers of regions");
   shape.insert(shape.begin() + 1, image->shape[1]);
   Coordinates index(image->rank());
   index[0] = axes_of(shape)[0];

@@ -10,7 +10,7 @@ import test_control
 import test_random
 import treadle
 from further_ops import FURTHER_CASES
-from harness import CHROMIUM, DRIVERS, Graph, Target, check, is_float
+from harness import CHROMIUM, DRIVERS, Graph, Target, check, is_float, normal, onnxruntime_cpu
 from language_ops import LANGUAGE_CASES
 from op_table import CASES, In
 from test_reductions import OPS as REDUCTIONS
@@ -102,3 +102,10 @@ def test_every_op_is_tested_and_documented():
         for case, driver in zip((cases[0], cases[-1]), (DRIVERS[0], DRIVERS[-1]), strict=True):
             node_tests.check(case, driver.driver)
     assert supported <= set(re.findall(r"\w+", (ROOT / "docs/ops.md").read_text()))
+
+
+def test_any_number_of_regions_with_a_fixed_list_of_their_images(driver):
+    g = Graph()
+    regions = g.input(np.float32([[0, 1, 4, 5], [2, 0, 5, 3]]), ["regions", 4])
+    y = g.RoiAlign(g.input(normal(2, 3, 6, 6)), regions, np.int64([1, 0]), sampling_ratio=2)
+    check(g, y, driver, oracle=onnxruntime_cpu, steps=3)
