@@ -11,6 +11,8 @@ using Kind = Atom::Kind;
 
 constexpr int64_t kHighest = std::numeric_limits<int64_t>::max();
 constexpr int64_t kLowest = std::numeric_limits<int64_t>::min();
+/// A product of sums doubles with each factor, so a proof gives up past this.
+constexpr std::size_t kMostTerms = 256;
 constexpr int kMaxCaseSplits = 3;
 
 bool unbounded(int64_t bound) { return bound == kHighest || bound == kLowest; }
@@ -83,6 +85,7 @@ std::optional<Sym> bound(const Sym& value, bool upper) {
         return std::nullopt;
       }
       product = product * *end;
+      if (product.terms().size() > kMostTerms) return std::nullopt;
     }
     sum = sum + product;
   }
@@ -97,6 +100,7 @@ bool nonnegative_when_shifted(const Sym& value) {
     for (const AtomPtr& factor : term.factors) {
       if (unbounded(factor->interval.low)) return false;
       product = product * (Sym(factor) + factor->interval.low);
+      if (product.terms().size() > kMostTerms) return false;
     }
     sum = sum + product;
   }

@@ -41,13 +41,13 @@ Value read_image(Value image, Value batches, const Values& at) {
   Values indices;
   std::vector<int> axes;
   if (batches) {
-    indices.push_back(expand(unsqueeze(batches, axes_between(1, std::ssize(shape))), shape));
+    indices.push_back(graph::broadcast(unsqueeze(batches, axes_between(1, std::ssize(shape))), shape));
     axes.push_back(0);
   } else {
     same_size(*image->graph, image->shape[0], shape[0], "batch sizes");
   }
   for (int axis = 0; axis < std::ssize(at); ++axis) {
-    indices.push_back(expand(unsqueeze(at[axis], {1}), shape));
+    indices.push_back(graph::broadcast(unsqueeze(at[axis], {1}), shape));
     axes.push_back(2 + axis);
   }
   return graph::gather(image, indices, axes, index);

@@ -118,6 +118,12 @@ TEST(Sym, AlignedLanesLeaveADivision) {
   EXPECT_EQ((run * 8 + lane) % 64, run % 8 * 8 + lane);
 }
 
+TEST(Sym, AProofAboutAProductOfManySizesEnds) {
+  Sym count = 1;
+  for (int axis = 0; axis < 70; ++axis) count = count * Sym::size(format("n{}", axis));
+  EXPECT_FALSE(proves_nonnegative(count - 12));
+}
+
 TEST(Sym, ProvesBoundsOfSymbolicExtents) {
   const Sym m = Sym::size("m");
   const Sym n = Sym::size("n");

@@ -104,8 +104,9 @@ def test_every_op_is_tested_and_documented():
     assert supported <= set(re.findall(r"\w+", (ROOT / "docs/ops.md").read_text()))
 
 
-def test_any_number_of_regions_with_a_fixed_list_of_their_images(driver):
+@pytest.mark.parametrize("count", [2, "images"])
+def test_regions_and_their_images_may_be_counted_differently(count, driver):
     g = Graph()
     regions = g.input(np.float32([[0, 1, 4, 5], [2, 0, 5, 3]]), ["regions", 4])
-    y = g.RoiAlign(g.input(normal(2, 3, 6, 6)), regions, np.int64([1, 0]), sampling_ratio=2)
+    y = g.RoiAlign(g.input(normal(2, 3, 6, 6)), regions, g.input(np.int64([1, 0]), [count]), sampling_ratio=2)
     check(g, y, driver, oracle=onnxruntime_cpu, steps=3)
