@@ -9,6 +9,9 @@ namespace treadle::ops {
 namespace {
 
 void check_extents(const Shape& shape) {
+  // Ops add a few axes to the 64 that PyTorch allows.
+  constexpr std::size_t kMostAxes = 80;
+  check<UnsupportedError>(shape.size() <= kMostAxes, "a shape of {} axes has too many", shape.size());
   check(std::ranges::none_of(shape, [](const Sym& extent) { return proves_less(extent, 0); }),
         "shape {} has a negative size", shape_text(shape));
 }

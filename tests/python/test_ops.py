@@ -10,7 +10,7 @@ import test_control
 import test_random
 import treadle
 from further_ops import FURTHER_CASES
-from harness import CHROMIUM, DRIVERS, Graph, Target, check, is_float, normal, onnxruntime_cpu
+from harness import CHROMIUM, DRIVERS, Graph, Target, check, is_float, load, normal, onnxruntime_cpu
 from language_ops import LANGUAGE_CASES
 from op_table import CASES, In
 from test_reductions import OPS as REDUCTIONS
@@ -110,3 +110,10 @@ def test_regions_and_their_images_may_be_counted_differently(count, driver):
     regions = g.input(np.float32([[0, 1, 4, 5], [2, 0, 5, 3]]), ["regions", 4])
     y = g.RoiAlign(g.input(normal(2, 3, 6, 6)), regions, g.input(np.int64([1, 0]), [count]), sampling_ratio=2)
     check(g, y, driver, oracle=onnxruntime_cpu, steps=3)
+
+
+def test_a_shape_of_thousands_of_axes_is_refused(driver):
+    g = Graph()
+    y = g.Reshape(normal(1), g.input(np.ones(4000, np.int64)))
+    with pytest.raises(treadle.UnsupportedError, match="4000 axes"):
+        load(g.model(y), driver).run(g.feeds)
