@@ -117,3 +117,10 @@ def test_a_shape_of_thousands_of_axes_is_refused(driver):
     y = g.Reshape(normal(1), g.input(np.ones(4000, np.int64)))
     with pytest.raises(treadle.UnsupportedError, match="4000 axes"):
         load(g.model(y), driver).run(g.feeds)
+
+
+def test_a_range_refuses_the_least_step(driver):
+    g = Graph()
+    y = g.Range(np.int64(0), np.int64(5), np.int64(-(2**63)))
+    with pytest.raises(treadle.Error, match="no opposite"):
+        load(g.model(y), driver).run({})

@@ -22,6 +22,7 @@ Argument arange(Call& in) {
     count = static_cast<int64_t>(steps);
   } else {
     const int64_t step = in.has("step") ? in.integer("step") : 1;
+    check(step != std::numeric_limits<int64_t>::min(), "the step {} has no opposite in int64", step);
     count = ceil_div((in.size("end") - (in.has("start") ? in.size("start") : 0)) * (step < 0 ? -1 : 1),
                      std::abs(step));
     check(!proves_less(count, 0), "the bounds do not fit the sign of the step {}", step);

@@ -156,6 +156,7 @@ Value range_op(const Call& in) {
   const auto start = bound(0);
   const auto limit = bound(1);
   const auto stride = bound(2);
+  check(stride != Sym(std::numeric_limits<int64_t>::min()), "the step {} has no opposite in int64", step);
   const Sym count =
       start && limit && stride
           ? ceil_div(step > 0 ? *limit - *start : *start - *limit, std::abs(stride->constant()))
