@@ -65,8 +65,9 @@ Given sort_arguments(const kernel::Definition& definition, const std::vector<Ker
   const std::vector<int64_t> geometry = constants_of(given.numbers);
   check<UnsupportedError>(product(std::span(given.numbers).first(3)).constant() <= INT32_MAX,
                           "a grid has fewer than 2^31 threads");
+  const bool cooperative = definition.is_cooperative();
   for (int axis = 0; axis < 3; ++axis) {
-    const int64_t threads = definition.is_cooperative() ? geometry[3 + axis] : 1;
+    const int64_t threads = cooperative ? geometry[3 + axis] : 1;
     check(geometry[axis] % threads == 0, "a grid of {} is not whole workgroups of {}", geometry[axis],
           threads);
     if (axis < std::ssize(options.grid))

@@ -81,7 +81,8 @@ graph::Values launch(const Source& source, graph::Values buffers, Shape numbers,
   }
   check(std::ranges::contains(written, true), "it writes to no buffer");
   graph::Graph& graph = *buffers.at(0)->graph;
-  for (int axis = 0; axis < 3 && definition.is_cooperative(); ++axis) {
+  const bool cooperative = definition.is_cooperative();
+  for (int axis = 0; axis < 3 && cooperative; ++axis) {
     const Sym spare = numbers[axis] % numbers[3 + axis];
     check(!spare.is_constant() || spare == 0, "a grid of {} is not whole workgroups of {}", numbers[axis],
           numbers[3 + axis]);

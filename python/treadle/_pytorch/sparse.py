@@ -82,9 +82,9 @@ def _coalesce(x: Tensor) -> Tensor:
 def _converted(
     x: Tensor, *_: Any, layout: torch.layout = torch.sparse_coo, blocksize: Any = None, dense_dim: Any = None
 ) -> Tensor:
-    places, values = _entries(x)
     if layout in (None, torch.sparse_coo):
         return _coalesce(x)
+    places, values = _entries(x)
     if len(places) != 2 or layout not in (torch.sparse_csr, torch.sparse_csc):
         raise NotImplementedError(f"Treadle cannot give {layout} to a sparse tensor of {len(places)} axes")
     turned = _coo(places, values, x.shape).transpose(0, int(layout == torch.sparse_csc))
