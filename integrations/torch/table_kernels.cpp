@@ -187,6 +187,17 @@ void register_table_kernels() {
     library.impl(c10::toString(name).c_str(),
                  torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(handle->schema(), op)));
   }
+  auto& own = *new torch::Library(torch::Library::FRAGMENT, "treadle", std::nullopt, __FILE__, __LINE__);
+  for (const char* text :
+       {"treadle::sampled_product(Tensor rows, Tensor columns, Tensor a, Tensor b) -> Tensor",
+        "treadle::sparse_product(Tensor rows, Tensor columns, Tensor values, Tensor dense, int height, bool "
+        "compressed) -> Tensor"}) {
+    const c10::FunctionSchema schema = torch::schema(text);
+    own.def(text).impl(
+        schema.name().c_str(),
+        torch::dispatch(c10::DispatchKey::PrivateUse1, torch::CppFunction::makeFromBoxedFunctor(
+                                                           std::make_unique<Kernel>(schema, schema.name()))));
+  }
   auto& rest =
       *new torch::Library(torch::Library::IMPL, "_", c10::DispatchKey::PrivateUse1, __FILE__, __LINE__);
   rest.fallback(torch::CppFunction::makeFromBoxedFunction<missing>());

@@ -2,6 +2,7 @@
 
 #include "base/check.hpp"
 #include "graph/primitives.hpp"
+#include "schedule/sort.hpp"
 
 namespace treadle {
 namespace {
@@ -11,6 +12,14 @@ void check_count(graph::Value node, const Sym& count) {
   check<UnsupportedError>(!proves_less(kMostElements, count), "{}: {} elements are more than the limit of {}",
                           node->source, count, kMostElements);
   node->graph->require(kMostElements - count);
+}
+
+void check_bytes(graph::Value node, const Sym& bytes, const kernel::Capabilities& capabilities) {
+  check<OutOfMemoryError>(
+      !proves_less(capabilities.max_buffer_bytes, bytes),
+      "out of memory: {} needs {} bytes for {}{}, and the device's largest buffer holds {}", node->source,
+      bytes, node->dtype, shape_text(node->shape), capabilities.max_buffer_bytes);
+  if (!bytes.is_constant()) node->graph->require(capabilities.max_binding_bytes - bytes);
 }
 
 }  // namespace
@@ -29,6 +38,10 @@ void check_computable(graph::Value node, const kernel::Capabilities& capabilitie
   for (const Sym& extent : node->shape) limit(extent);
   if (node->kind == Kind::Reduce) limit(node->inputs[0]->count() / node->count());
   if (node->kind == Kind::Contract) limit(product(depth_of(*node)));
+  if (node->kind == Kind::Sort) {
+    check_bytes(node, schedule::sort_scratch_bytes(node), capabilities);
+    limit(schedule::sort_scratch_bytes(node) / 8);
+  }
   if (node->kind != Kind::Symbols) return;
   for (const Sym& value : node->index) {
     if (!value.is_constant()) limit(max(value, -value));
@@ -36,13 +49,8 @@ void check_computable(graph::Value node, const kernel::Capabilities& capabilitie
 }
 
 void check_storable(graph::Value node, const kernel::Capabilities& capabilities) {
-  const Sym bytes = node->bytes();
-  check<OutOfMemoryError>(
-      !proves_less(capabilities.max_buffer_bytes, bytes),
-      "out of memory: {} needs {} bytes for {}{}, and the device's largest buffer holds {}", node->source,
-      bytes, node->dtype, shape_text(node->shape), capabilities.max_buffer_bytes);
+  check_bytes(node, node->bytes(), capabilities);
   check_count(node, node->count());
-  if (!bytes.is_constant()) node->graph->require(capabilities.max_binding_bytes - bytes);
 }
 
 }  // namespace treadle

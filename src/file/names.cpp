@@ -18,16 +18,9 @@ Names list(kernel::Target) { return {"wgsl", "spirv", "ptx"}; }
 Names list(kernel::MatrixUse) { return {"none", "left", "right", "sum"}; }
 Names list(kernel::Access) { return {"read", "write", "shared", "private"}; }
 Names list(kernel::Role) { return {"buffer", "local", "scalar"}; }
-Names list(graph::Role) { return {"batch", "row", "column"}; }
-Names list(graph::Reduction) {
-  return {"sum",     "product", "min",          "max",         "log_sum_exp",
-          "arg_min", "arg_max", "last_arg_min", "last_arg_max"};
-}
-Names list(graph::Kind) {
-  return {"input",    "constant",  "symbols", "iota",    "argument", "scores", "view",
-          "unpack",   "map",       "concat",  "gather",  "stored",   "assign", "reduce",
-          "contract", "attention", "scan",    "scatter", "custom",   "written"};
-}
+Names list(graph::Role) { return names_up_to(graph::Role::Column); }
+Names list(graph::Reduction) { return names_up_to(graph::Reduction::LastArgMax); }
+Names list(graph::Kind) { return names_up_to(graph::Kind::Written); }
 
 }  // namespace
 

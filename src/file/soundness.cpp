@@ -82,7 +82,10 @@ bool has_its_inputs(const graph::Operation& x) {
     case Kind::Unpack:
     case Kind::Stored:
     case Kind::Reduce: return count == 1;
-    case Kind::Scan: return count == 1 && x.axes.size() == 1;
+    case Kind::Scan:
+    case Kind::Sort: return count == 1 && x.axes.size() == 1;
+    case Kind::Fourier: return count == 3 && x.axes.size() == 1;
+    case Kind::Segments: return count == 2;
     case Kind::Map: return count == arity(x.fn);
     case Kind::Concat: return count > 0 && x.axes.size() == 1;
     case Kind::Gather: return count == 1 + x.axes.size();

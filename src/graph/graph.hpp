@@ -48,6 +48,10 @@ enum class Kind : std::uint8_t {
   Contract,   // Each input has its share of the axes by `roles`, then the summed axes.
   Attention,  // See attention.hpp.
   Scan,       // The `reduction` of the elements up to each one, along axes[0].
+  Sort,       // The positions, as I32, that put the I32 of inputs[0] in order along axes[0]. It is stable.
+  Fourier,    // The transform along axes[0] of inputs[0] + i inputs[1], or with a `number` its inverse, as
+              // pairs. inputs[2] has the roots of unity, clockwise.
+  Segments,   // Row i is the `reduction` of the rows of inputs[0] from inputs[1][i] up to inputs[1][i + 1].
   Scatter,    // inputs[0] with the elements of inputs[1] written where a Gather would read them.
   Custom,     // Launches the kernel in `data` on its inputs, as custom/launch.hpp says. It has no value.
   Written,    // Input `number` of the Custom inputs[0], as that leaves it. Nothing else may read that input.
@@ -68,6 +72,10 @@ enum class Reduction : std::uint8_t {
 
 /// Which inputs of a Contract have an axis of its result: both, the first or the second.
 enum class Role : std::uint8_t { Batch, Row, Column };
+
+std::string_view name_of(Kind kind);
+std::string_view name_of(Reduction reduction);
+std::string_view name_of(Role role);
 
 /// What a node computes. Index expressions are over `axes_of(shape)`; those of an Assign or a
 /// Scatter are over inputs[1].

@@ -21,6 +21,17 @@ Values prepend(Values first, const Values& rest) {
   return first;
 }
 
+/// Whether the parts are slices of one tensor, which their concatenation puts back in their places.
+bool rejoins(const Values& parts, int axis, const Shape& shape) {
+  Sym start = 0;
+  return std::ranges::all_of(parts, [&](Value x) {
+    Coordinates at = axes_of(x->shape);
+    at[axis] = at[axis] + std::exchange(start, start + x->shape[axis]);
+    return x->kind == Kind::View && x->conditions.empty() && x->inputs[0] == parts[0]->inputs[0] &&
+           x->inputs[0]->count() == product(shape) && position_in_source(*x) == flatten(at, shape);
+  });
+}
+
 void check_indexable(Value x, Value index) {
   check<IndexError>(x->count() != 0 || index->count() == 0,
                     "an index is out of range for a tensor of shape {}", shape_text(x->shape));
@@ -102,6 +113,7 @@ Value concat(Values inputs, int axis) {
   }
   Shape shape = inputs[0]->shape;
   for (const Value x : std::span(inputs).subspan(1)) shape[axis] = shape[axis] + x->shape[axis];
+  if (rejoins(inputs, axis, shape)) return reshape(inputs[0]->inputs[0], shape);
   return finish(
       {.kind = Kind::Concat, .dtype = first->dtype, .shape = shape, .inputs = inputs, .axes = {axis}});
 }
@@ -187,6 +199,40 @@ Value scan(Reduction reduction, Value x, int axis) {
                  .inputs = {x},
                  .reduction = reduction,
                  .axes = {axis}});
+}
+
+Value sort(Value keys, int axis) {
+  return finish(
+      {.kind = Kind::Sort, .dtype = DType::I32, .shape = keys->shape, .inputs = {keys}, .axes = {axis}});
+}
+
+Value segments(Reduction reduction, Value x, Value starts) {
+  const Shape shape{starts->shape[0] - 1, x->shape[1]};
+  if (x->count() == 0) return full(*x->graph, shape, identity_of(reduction, x->dtype));
+  return finish({.kind = Kind::Segments,
+                 .dtype = x->dtype,
+                 .shape = shape,
+                 .inputs = {x, starts},
+                 .reduction = reduction});
+}
+
+bool is_one_transform(int64_t length, DType dtype) {
+  if (length < 2 || length > 4096 / size_of(dtype)) return false;
+  for (int factor = 2; factor <= kLargestRadix; ++factor) {
+    while (length % factor == 0) length /= factor;
+  }
+  return length == 1;
+}
+
+Value fourier(Value real, Value imaginary, Value roots, int axis, bool inverse) {
+  Shape shape = real->shape;
+  shape.emplace_back(2);
+  return finish({.kind = Kind::Fourier,
+                 .dtype = real->dtype,
+                 .shape = shape,
+                 .inputs = {real, imaginary, roots},
+                 .axes = {axis},
+                 .number = inverse ? 1 : 0});
 }
 
 Shape reduced_shape(Shape shape, const std::vector<int>& axes) {

@@ -57,6 +57,14 @@ Value assign(Value target, Value value, Coordinates index);
 Value assign_distinct(Value scatter);
 Value reduce(Reduction reduction, Value x, std::vector<int> axes);
 Value scan(Reduction reduction, Value x, int axis);
+Value sort(Value keys, int axis);
+Value segments(Reduction reduction, Value x, Value starts);
+
+constexpr int kLargestRadix = 16;
+/// Whether a Fourier node takes this length: it fits a workgroup, and has only small factors.
+bool is_one_transform(int64_t length, DType dtype);
+Value fourier(Value real, Value imaginary, Value roots, int axis, bool inverse);
+
 Shape reduced_shape(Shape shape, const std::vector<int>& axes);
 constexpr bool is_arg(Reduction reduction) { return reduction >= Reduction::ArgMin; }
 /// The value that leaves a reduction unchanged.

@@ -28,9 +28,11 @@ std::string attributes(const Node& node) {
                     node.in_place ? " in place" : "");
     case Kind::Concat:
     case Kind::Scan:
+    case Kind::Sort:
     case Kind::Reduce: return " over " + shape_text(node.axes);
-    case Kind::Contract:
-      return " as " + join(node.roles, ", ", [](Role role) { return nth(role, {"batch", "row", "column"}); });
+    case Kind::Fourier:
+      return format(" over {}{}", shape_text(node.axes), node.number != 0 ? ", inverse" : "");
+    case Kind::Contract: return " as " + join(node.roles, ", ", [](Role role) { return name_of(role); });
     case Kind::Custom:
       return format(" {} #{} with {}", digest(node.data.span()), node.number, shape_text(node.index));
     case Kind::Written: return format(" to input {}", node.number);
@@ -45,17 +47,26 @@ std::string attributes(const Node& node) {
 
 std::string operation_name(const Node& node) {
   if (node.kind == Kind::Map) return std::string(name_of(node.fn));
-  const std::string_view kind =
-      nth(node.kind, {"input",    "constant",  "symbols", "iota",    "argument", "scores", "view",
-                      "unpack",   "map",       "concat",  "gather",  "stored",   "assign", "reduce",
-                      "contract", "attention", "scan",    "scatter", "custom",   "written"});
-  if (node.kind != Kind::Reduce && node.kind != Kind::Scan && !node.combines) return std::string(kind);
-  return format("{}_{}", kind,
-                nth(node.reduction, {"sum", "product", "min", "max", "log_sum_exp", "arg_min", "arg_max",
-                                     "last_arg_min", "last_arg_max"}));
+  const bool reduces =
+      node.kind == Kind::Reduce || node.kind == Kind::Scan || node.kind == Kind::Segments || node.combines;
+  return reduces ? format("{}_{}", name_of(node.kind), name_of(node.reduction))
+                 : std::string(name_of(node.kind));
 }
 
 }  // namespace
+
+std::string_view name_of(Kind kind) {
+  return nth(kind, {"input", "constant", "symbols", "iota",     "argument", "scores", "view",     "unpack",
+                    "map",   "concat",   "gather",  "stored",   "assign",   "reduce", "contract", "attention",
+                    "scan",  "sort",     "fourier", "segments", "scatter",  "custom", "written"});
+}
+
+std::string_view name_of(Reduction reduction) {
+  return nth(reduction, {"sum", "product", "min", "max", "log_sum_exp", "arg_min", "arg_max", "last_arg_min",
+                         "last_arg_max"});
+}
+
+std::string_view name_of(Role role) { return nth(role, {"batch", "row", "column"}); }
 
 std::string describe(Value node, const std::function<std::string(Value)>& name) {
   return format("{}: {}{} = {}({}){}", name(node), node->dtype, shape_text(node->shape),

@@ -1,4 +1,4 @@
-// Cooley and Tukey's splitting, down to lengths that are one product with a matrix.
+// Cooley and Tukey's splitting, down to lengths that one kernel transforms, or one product with a matrix.
 #include <bit>
 #include <cmath>
 #include <numbers>
@@ -9,7 +9,6 @@
 namespace treadle::ops {
 namespace {
 
-constexpr int64_t kWholeLength = 32;
 constexpr int64_t kLargestFactor = 256;
 constexpr int64_t kLongest = 1 << 24;
 
@@ -44,6 +43,7 @@ Complex by_convolution(const Complex& x, int64_t length, bool inverse) {
     sines.push_back(sine(j * j, 2 * length) * (inverse ? 1 : -1));
   }
   graph::Graph& graph = *x.real->graph;
+  const int last = x.real->rank() - 1;
   const Complex chirp{table_of(graph, x.real->dtype, {length}, cosines),
                       table_of(graph, x.real->dtype, {length}, sines)};
   const auto lengthened = [&](Value v, int64_t to) {
@@ -57,9 +57,32 @@ Complex by_convolution(const Complex& x, int64_t length, bool inverse) {
            static_cast<double>(padded);
   });
   const Complex signal = times(x, chirp, operator*).moved([&](Value v) { return lengthened(v, padded); });
-  const Complex convolved = fourier(times(fourier(signal, false), fourier(filter, false), operator*), true);
-  return times(convolved.moved([&](Value v) { return graph::slice(v, v->rank() - 1, 0, length); }),
-               chirp, operator*);
+  const Complex convolved =
+      fourier(times(fourier(signal, last, false), fourier(filter, 0, false), operator*), last, true);
+  return times(convolved.moved([&](Value v) { return graph::slice(v, last, 0, length); }), chirp, operator*);
+}
+
+Complex in_one_kernel(const Complex& x, int axis, int64_t length, bool inverse) {
+  const Complex turns = roots(x.real, 2, length, length, false).moved([&](Value v) {
+    return ops::reshape(graph::slice(v, 0, 1, 1), {length, 1});
+  });
+  const Value pairs =
+      graph::fourier(x.real, x.imaginary ? x.imaginary : expand(like(x.real, 0), x.real->shape),
+                     graph::concat({turns.real, turns.imaginary}, 1), axis, inverse);
+  const auto part = [&](int i) { return squeeze(graph::slice(pairs, x.real->rank(), i, 1), {-1}); };
+  return {part(0), part(1)};
+}
+
+/// The factor to transform first: the least that one kernel takes and that leaves as few passes as can be.
+int64_t first_factor(int64_t length, DType dtype) {
+  constexpr int64_t kMostInPass = 512;
+  const double passes = std::ceil(std::log(length) / std::log(kMostInPass));
+  const double even = std::pow(length, 1 / std::max(passes, 2.0)) - 0.5;
+  int64_t best = 0;
+  for (int64_t factor = 2; factor <= kMostInPass && static_cast<double>(best) < even; ++factor) {
+    if (length % factor == 0 && graph::is_one_transform(factor, dtype)) best = factor;
+  }
+  return best;
 }
 
 }  // namespace
@@ -70,26 +93,33 @@ Complex times(const Complex& a, const Complex& b, Value (*multiply)(Value, Value
           multiply(a.real, b.imaginary) + multiply(a.imaginary, b.real)};
 }
 
-Complex fourier(const Complex& x, bool inverse) {
+Complex fourier(const Complex& x, int axis, bool inverse) {
   const Shape shape = x.real->shape;
-  const int64_t length = fixed(shape.back());
+  const int last = x.real->rank() - 1;
+  const int64_t length = fixed(shape[axis]);
   check<UnsupportedError>(length <= kLongest, "a transform may have at most {} elements", kLongest);
-  int64_t first = std::min(length, kWholeLength);
-  while (length % first != 0) --first;
-  while (length > 1 && (first == 1 || length % first != 0)) ++first;
-  if (first == length && length > kLargestFactor) return by_convolution(x, length, inverse);
-  if (first == length) return times(x, roots(x.real, length, length, length, inverse), matmul);
+  if (graph::is_one_transform(length, x.real->dtype)) return in_one_kernel(x, axis, length, inverse);
 
-  const int64_t rest = length / first;
+  const int64_t first = first_factor(length, x.real->dtype);
+  if (first == 0) {
+    const Complex rows = x.moved([&](Value v) { return move_axis(v, axis, last); });
+    return (length > kLargestFactor ? by_convolution(rows, length, inverse)
+                                    : times(rows, roots(x.real, length, length, length, inverse), matmul))
+        .moved([&](Value v) { return move_axis(v, last, axis); });
+  }
   Shape grid = shape;
-  grid.back() = first;
-  grid.emplace_back(rest);
-  const Complex columns =
-      fourier(x.moved([&](Value v) { return swap_last_axes(ops::reshape(v, grid)); }), inverse);
-  const Complex turned = times(columns, roots(x.real, rest, first, length, inverse), operator*);
-  const Complex rows =
-      fourier(turned.moved([](Value v) { return graph::stored(swap_last_axes(v)); }), inverse);
-  return rows.moved([&](Value v) { return ops::reshape(swap_last_axes(v), shape); });
+  grid[axis] = length / first;
+  grid.insert(grid.begin() + axis, first);
+  const Complex columns = fourier(x.moved([&](Value v) { return ops::reshape(v, grid); }), axis, inverse);
+  Shape turns(grid.size() - axis, 1);
+  std::copy_n(grid.begin() + axis, 2, turns.begin());
+  const Complex turned =
+      times(columns, roots(x.real, first, length / first, length, inverse).moved([&](Value v) {
+        return ops::reshape(v, turns);
+      }),
+                     operator*);
+  return fourier(turned.moved([&](Value v) { return move_axis(v, axis, axis + 1); }), axis, inverse)
+      .moved([&](Value v) { return ops::reshape(v, shape); });
 }
 
 }  // namespace treadle::ops

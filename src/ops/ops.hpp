@@ -139,8 +139,24 @@ Value put(Value x, const Values& indices, Value updates, std::optional<Reduction
 Value ordered_keys(Value x);
 /// Stable, with NaN above all else.
 Value arg_sort(Value x, int64_t axis, bool descending);
+/// The first `count` positions that `arg_sort` would give.
+Value arg_top(Value x, int64_t axis, const Sym& count, bool largest);
 /// Where each value would go, as I32, in the one sorted row or in that at its own leading coordinates.
 Value search_sorted(Value sorted, Value values, bool after_equals);
+
+// sparse.cpp
+
+/// The coordinates and the value of each entry.
+struct SparseMatrix {
+  Value rows;
+  Value columns;
+  Value values;
+  Sym height;
+  bool compressed;  ///< `rows` has where each row's entries start, and then where the last ends.
+};
+Value sparse_matmul(const SparseMatrix& a, Value b);
+/// The listed entries of a bᵀ.
+Value sampled_matmul(Value rows, Value columns, Value a, Value b);
 
 // random.cpp. The key is an I64, and the same key gives the same numbers.
 
@@ -180,8 +196,8 @@ struct Complex {
 };
 /// The product that `multiply` is of real numbers. Only `a` may be real.
 Complex times(const Complex& a, const Complex& b, Value (*multiply)(Value, Value));
-/// The discrete Fourier transform along the last axis, of F32 or F64. The inverse is not scaled.
-Complex fourier(const Complex& x, bool inverse);
+/// The discrete Fourier transform along an axis, of F32 or F64. The inverse is not scaled.
+Complex fourier(const Complex& x, int axis, bool inverse);
 
 // reductions.cpp. Reduced axes stay, with extent 1.
 

@@ -24,39 +24,9 @@ Value reduce(Reduction reduction, Value x, const Integers& axes) {
 }
 
 Value scan(Reduction reduction, Value x, int64_t axis) {
-  constexpr int64_t kPiece = 4096;
-  const int along = normalize_axis(axis, x->rank());
   const Value wide = x->dtype == DType::Bool ? cast(x, DType::I32) : widen(x);
-  if (graph::is_arg(reduction)) return graph::scan(reduction, wide, along);
-  const Sym& length = x->shape[along];
-  if (estimate(length) <= 4 * kPiece && length.is_constant())
-    return narrow(graph::scan(reduction, wide, along), x->dtype);
-  // A long row is scanned in pieces, each of which starts from the total of those before it.
-  const Value none = graph::full(*x->graph, {}, graph::identity_of(reduction, wide->dtype));
-  const Shape nothing(x->rank() + 1);
-  Shape extra = nothing;
-  Shape pieces = x->shape;
-  pieces[along] = kPiece;
-  pieces.insert(pieces.begin() + along, ceil_div(length, kPiece));
-  Coordinates index = axes_of(pieces);
-  const Sym position = index[along] * kPiece + index[along + 1];
-  const Sym is_first = -index[along + 1];
-  *index.erase(index.begin() + along) = position;
-  const Value cut =
-      graph::view(wide, pieces, index, {{length - 1 - position}, graph::identity_of(reduction, wide->dtype)});
-  extra[along] = 1;
-  const Value totals = graph::scan(reduction, graph::reduce(reduction, cut, {along + 1}), along);
-  const Value starts =
-      graph::slice(pad(totals, extra, nothing, Padding::Constant, none), along, 0, pieces[along]);
-  const Value seeded = graph::reduce(
-      reduction, graph::concat({graph::slice(cut, along + 1, 0, 1), starts}, along + 1), {along + 1});
-  const Value first = less(-1, graph::positions(*x->graph, DType::I32, pieces, is_first));
-  const Value scanned = narrow(graph::scan(reduction, where(first, seeded, cut), along + 1), x->dtype);
-  index = axes_of(x->shape);
-  const Sym place = index[along];
-  index[along] = place % kPiece;
-  index.insert(index.begin() + along, place / kPiece);
-  return graph::view(scanned, x->shape, index);
+  const Value result = graph::scan(reduction, wide, normalize_axis(axis, x->rank()));
+  return graph::is_arg(reduction) ? result : narrow(result, x->dtype);
 }
 
 Value count_along(Value x, const Integers& axes) {

@@ -1,14 +1,10 @@
-// A merge sort in which each element finds its own place, by searching the runs that its run merges with.
-#include <bit>
+#include <cmath>
 
 #include "base/check.hpp"
-#include "ops/ops.hpp"
+#include "ops/functions.hpp"
 
 namespace treadle::ops {
 namespace {
-
-constexpr int64_t kFirstRuns = 64;
-constexpr int64_t kLaterRuns = 8;
 
 /// How many of `length` sorted elements come before the one that is sought, by bisection.
 Value count_before(Value zeros, int64_t length, const std::function<Value(Value position)>& comes_before) {
@@ -21,21 +17,48 @@ Value count_before(Value zeros, int64_t length, const std::function<Value(Value 
   return length == 0 ? count : count + cast(comes_before(count), DType::I32);
 }
 
-/// For keys of shape [groups, runs, length] whose runs are sorted: each one's place in its group.
-Value merged_places(Value keys) {
-  graph::Graph& graph = *keys->graph;
-  Shape shape = keys->shape;
-  shape.push_back(shape[1]);
-  const Coordinates at = axes_of(shape);
-  const auto number = [&](const Sym& value) { return graph::positions(graph, DType::I32, shape, value); };
-  const Value own = graph::view(keys, shape, {at[0], at[1], at[2]});
-  const Value wins_ties = less(number(at[3]), number(at[1]));
-  const Value count = count_before(
-      graph::full(graph, shape, Scalar::of_int(DType::I32, 0)), shape[2].constant(), [&](Value position) {
-        const Value other = graph::gather(keys, {position}, {2}, {at[0], at[3], 0});
-        return less(other, own) | (wins_ties & equal(other, own));
-      });
-  return ops::reduce(Reduction::Sum, where(equal(number(at[3] - at[1]), 0), number(at[2]), count), {3});
+/// Keys of 64 bits are sorted by their low words, and then by their high ones.
+Value order_of(Value keys, int axis) {
+  if (keys->shape[axis] == 1) return graph::full(*keys->graph, keys->shape, Scalar::of_int(DType::I32, 0));
+  if (keys->dtype == DType::I32) return graph::sort(keys, axis);
+  const Value first = graph::sort(cast(keys - 0x1p31, DType::I32), axis);
+  const Value high = cast(shift(Fn::Shr, keys, like(keys, 32)), DType::I32);
+  return gather_elements(first, graph::sort(gather_elements(high, first, axis), axis), axis);
+}
+
+/// The first `count` of the order along the last axis. They lie in the `count` runs whose least keys come
+/// first, so a long row needs one pass and a few short sorts.
+Value first_of(Value keys, const Sym& count) {
+  constexpr int64_t kShortRow = 2048;
+  const int last = keys->rank() - 1;
+  const Sym& length = keys->shape[last];
+  const int64_t all = estimate(length, 1 << 16);
+  if (!count.is_constant() || count == 0 || all <= std::max(kShortRow, count.constant() * 16))
+    return graph::slice(order_of(keys, last), last, 0, count);
+
+  const auto width =
+      std::llround(std::sqrt(static_cast<double>(all) / static_cast<double>(count.constant())));
+  Shape runs = keys->shape;
+  runs.back() = max(ceil_div(length, width), count);
+  runs.emplace_back(width);
+  Coordinates at = axes_of(runs);
+  at[last] = at[last] * width + at.back();
+  at.pop_back();
+  const Value cut = graph::view(keys, runs, at, {{length - 1 - at[last]}, Scalar::highest(keys->dtype)});
+  const Value least = squeeze(ops::reduce(Reduction::Min, cut, {-1}), {-1});
+  // A dynamic length would keep the next rounds from ever ending.
+  Value best =
+      length.is_constant() ? first_of(least, count) : graph::slice(order_of(least, last), last, 0, count);
+  best = gather_elements(best, order_of(best, last), last);
+
+  runs[last] = count;
+  Shape flat = keys->shape;
+  flat.back() = count * width;
+  const Value candidates =
+      graph::stored(ops::reshape(gather_elements(cut, expand(unsqueeze(best, {-1}), runs), last), flat));
+  const Value chosen = first_of(candidates, count);
+  const Value size = like(chosen, static_cast<double>(width));
+  return gather_elements(best, chosen / size, last) * size + apply(Fn::Rem, {chosen, size});
 }
 
 }  // namespace
@@ -48,35 +71,19 @@ Value ordered_keys(Value x) {
 }
 
 Value arg_sort(Value x, int64_t axis, bool descending) {
+  return cast(order_of(descending ? ~ordered_keys(x) : ordered_keys(x), normalize_axis(axis, x->rank())),
+              DType::I64);
+}
+
+Value arg_top(Value x, int64_t axis, const Sym& count, bool largest) {
   const int along = normalize_axis(axis, x->rank());
-  const int64_t length = fixed(x->shape[along]);
-  check<UnsupportedError>(length <= std::numeric_limits<std::int32_t>::max(), "cannot sort {} elements",
-                          length);
-  if (length <= 1 || x->count() == 0) return graph::full(*x->graph, x->shape, Scalar::of_int(DType::I64, 0));
-  const Value last = move_axis(descending ? ~ordered_keys(x) : ordered_keys(x), along, x->rank() - 1);
-  const Sym rows = last->count() / length;
-  Value keys = ops::reshape(last, {rows, length});
-  Value order = graph::positions(*x->graph, DType::I32, keys->shape, axes_of(keys->shape)[1]);
-  for (int64_t sorted = 1; sorted < length;) {
-    const int64_t runs = std::min(sorted == 1 ? kFirstRuns : kLaterRuns, ceil_div(length, sorted));
-    // Padding is the highest key and comes last, so it stays last.
-    const int64_t padded = round_up(length, sorted * runs);
-    const Shape groups{rows * (padded / (sorted * runs)), sorted * runs};
-    const auto grouped = [&](Value v) {
-      return ops::reshape(pad(v, {0, 0}, {0, padded - length}, Padding::Constant,
-                              graph::full(*x->graph, {}, Scalar::highest(v->dtype))),
-                          groups);
-    };
-    const Value places =
-        ops::reshape(merged_places(ops::reshape(grouped(keys), {groups[0], runs, sorted})), groups);
-    for (Value* v : {&keys, &order}) {
-      const Value moved = scatter_elements(graph::full(*x->graph, groups, Scalar::of_int((*v)->dtype, 0)),
-                                           places, grouped(*v), 1);
-      *v = graph::slice(ops::reshape(moved, {rows, padded}), 1, 0, length);
-    }
-    sorted *= runs;
-  }
-  return cast(move_axis(ops::reshape(order, last->shape), x->rank() - 1, along), DType::I64);
+  const Sym& length = x->shape[along];
+  check(!proves_less(count, 0) && !proves_less(length, count),
+        "k = {} is out of range for an axis of length {}", count, length);
+  x->graph->require(length - count);
+  const Value keys = move_axis(largest ? ~ordered_keys(x) : ordered_keys(x), along, x->rank() - 1);
+  const Value first = count == 1 ? ops::reduce(Reduction::ArgMin, keys, {-1}) : first_of(keys, count);
+  return cast(move_axis(first, x->rank() - 1, along), DType::I64);
 }
 
 Value search_sorted(Value sorted, Value values, bool after_equals) {

@@ -57,6 +57,7 @@ class Evaluator {
   std::pair<Coordinates, kernel::Value> locate(graph::Value node, Coordinates at,
                                                const kernel::Values& indices, kernel::Value active);
 
+  void fault(plan::Fault kind, kernel::Value condition);
   /// Reports any fault, which waits until now so that no branch stands between loads, and gives the kernel.
   kernel::Kernel finish();
 
@@ -72,7 +73,6 @@ class Evaluator {
   static kernel::Values in_halves(const Run& run, const Part& part, const Step& step);
   graph::Values written_with(graph::Value result) const;
   std::optional<kernel::Value> holds(const Run& run);
-  void fault(plan::Fault kind, kernel::Value condition);
 
   kernel::Values evaluate(graph::Value node, const Coordinates& at, const Part& part);
   kernel::Values compute(graph::Value node, const Coordinates& at, const Part& part);

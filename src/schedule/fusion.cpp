@@ -299,6 +299,9 @@ class Fuser {
       case Kind::Concat: return {use.group, use.at, false, use.rate};
       case Kind::Custom:
       case Kind::Scan:
+      case Kind::Sort:
+      case Kind::Fourier:
+      case Kind::Segments:
       case Kind::Scatter: return {use.group, axes_of(source->shape), false, use.rate};
       default: return use;
     }
@@ -349,7 +352,7 @@ class Fuser {
         capabilities_.max_bindings -
         (group.result->kind == Kind::Custom ? 0
                                             : bindings_for({results.begin(), results.end()}, capabilities_)) -
-        (group.can_fault() ? 1 : 0) - (group.reduces() ? 1 : 0);
+        (group.can_fault() ? 1 : 0) - scratch_bindings(group, capabilities_);
     std::map<Value, std::set<Value>> reads;
     for (const Value operand : group.operands) reads[operand] = {operand};
     Value cut;

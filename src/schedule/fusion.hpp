@@ -22,8 +22,8 @@ struct Group {
   graph::Values nodes{};
   /// The tensors in memory that it reads.
   graph::Values operands{};
-  /// Nothing; one Contract, Attention, Scan or Scatter; matrix-vector products of one depth; or reductions
-  /// over the same axes of one shape, in order.
+  /// Nothing; matrix-vector products of one depth; reductions over the same axes of one shape, in order; or
+  /// any one other anchor.
   graph::Values anchors{};
 
   /// Nodes on the way to the body that are stored too. Each has the body's shape, or is a statistic of each
@@ -66,6 +66,8 @@ void settle(Group& group);
 
 /// How many bindings these tensors take.
 int64_t bindings_for(const std::set<graph::Value>& tensors, const kernel::Capabilities& capabilities);
+
+int64_t scratch_bindings(const Group& group, const kernel::Capabilities& capabilities);
 
 /// Makes one group of matrix-vector products that read the same vector, where the device has the bindings.
 void join_siblings(std::vector<Group>& groups, const kernel::Capabilities& capabilities);

@@ -3,6 +3,7 @@
 #include "base/bytes.hpp"
 #include "graph/fold.hpp"
 #include "schedule/fusion.hpp"
+#include "schedule/sort.hpp"
 
 namespace treadle::schedule {
 
@@ -14,7 +15,7 @@ bool is_fallible(Value node) {
   const auto divisor = divides ? graph::uniform_value(node->inputs[1]) : std::nullopt;
   return (divides && (!divisor || divisor->is(0))) || node->kind == Kind::Gather ||
          (node->kind == Kind::Custom && node->number != 0) || node->kind == Kind::Scatter ||
-         (node->kind == Kind::Assign && !node->axes.empty());
+         node->kind == Kind::Segments || (node->kind == Kind::Assign && !node->axes.empty());
 }
 
 Value body_of(Value result) {
@@ -33,11 +34,25 @@ void settle(Group& group) {
   }
 }
 
+namespace {
+
+int64_t bindings_for(const Sym& bytes, const kernel::Capabilities& capabilities) {
+  return bytes.is_constant() ? ceil_div(bytes.constant(), capabilities.max_binding_bytes) : 1;
+}
+
+}  // namespace
+
 int64_t bindings_for(const std::set<Value>& tensors, const kernel::Capabilities& capabilities) {
   int64_t count = 0;
-  for (const Value x : tensors)
-    count += x->bytes().is_constant() ? ceil_div(x->bytes().constant(), capabilities.max_binding_bytes) : 1;
+  for (const Value x : tensors) count += bindings_for(x->bytes(), capabilities);
   return count;
+}
+
+int64_t scratch_bindings(const Group& group, const kernel::Capabilities& capabilities) {
+  if (group.anchors.empty()) return 0;
+  const Value node = group.anchors[0];
+  if (node->kind == Kind::Sort) return bindings_for(sort_scratch_bytes(node), capabilities);
+  return node->kind == Kind::Reduce || node->kind == Kind::Scan ? 1 : 0;
 }
 
 std::string to_string(const Group& group) {

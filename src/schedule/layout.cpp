@@ -1,6 +1,7 @@
 #include "schedule/layout.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <ranges>
 
 #include "graph/primitives.hpp"
@@ -12,6 +13,11 @@ int lanes_dividing(const Sym& extent, int most) {
   return most;
 }
 
+int power_of_two(int64_t at_most, int least, int most) {
+  return static_cast<int>(
+      std::bit_floor(static_cast<std::uint64_t>(std::clamp<int64_t>(at_most, least, most))));
+}
+
 int natural_lanes(DType dtype) { return size_of(dtype) <= 2 ? 8 : 4; }
 
 Sym innermost(std::span<const Sym> axes) {
@@ -20,7 +26,7 @@ Sym innermost(std::span<const Sym> axes) {
   return found == backwards.end() ? 0 : *found;
 }
 
-bool runs_along(const Group& group, graph::Value node, const Sym& axis) {
+Sym position_in_memory(const Group& group, graph::Value node) {
   Coordinates at = axes_of(node->shape);
   for (; !std::ranges::contains(group.operands, node) && !node->inputs.empty() &&
          node->kind != graph::Kind::Unpack;
@@ -28,7 +34,11 @@ bool runs_along(const Group& group, graph::Value node, const Sym& axis) {
     if (node->kind == graph::Kind::View || node->kind == graph::Kind::Gather)
       at = substitute(node->index, at);
   }
-  return has_unit_stride(flatten(at, node->shape), axis);
+  return flatten(at, node->shape);
+}
+
+bool runs_along(const Group& group, graph::Value node, const Sym& axis) {
+  return has_unit_stride(position_in_memory(group, node), axis);
 }
 
 const Group::Read* main_read(const Group& group) {
@@ -40,6 +50,15 @@ const Group::Read* main_read(const Group& group) {
     if (read.position && (main == nullptr || weight(read) > weight(*main))) main = &read;
   }
   return main;
+}
+
+Lines::Lines(const Shape& shape, int axis)
+    : axis(axis), length(shape[axis]), others(graph::reduced_shape(shape, {axis})), count(product(others)) {}
+
+Run Lines::run(kernel::Builder& b, const Sym& line, const Sym& place, int lanes) const {
+  Coordinates at = unflatten(b.clamp(line, count), others);
+  at[axis] = place;
+  return {at, lanes, {length - 1 - place, count - 1 - line}};
 }
 
 kernel::Kernel for_each_item(const std::string& name, const Group& group, const Sym& count,

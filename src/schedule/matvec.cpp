@@ -5,7 +5,6 @@
 #include "graph/matvec.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 #include <set>
 
@@ -300,11 +299,6 @@ Problem problem_of(const Group& group) {
       lanes_dividing(problem.depth, codes != group.nodes.end() ? 128 / (*codes)->number
                                                                : natural_lanes(group.anchors[0]->dtype));
   return problem;
-}
-
-int power_of_two(int64_t at_most, int least, int most) {
-  return static_cast<int>(
-      std::bit_floor(static_cast<std::uint64_t>(std::clamp<int64_t>(at_most, least, most))));
 }
 
 /// A thread reads up to 8 vectors of weights, and fewer if that would leave the device short of threads.

@@ -30,6 +30,9 @@ Choices elementwise(const Group& group);
 Choices scatter(const Group& group, const kernel::Capabilities& capabilities);
 Choices custom_kernel(const Group& group, const kernel::Capabilities& capabilities);
 Choices scan(const Group& group, const kernel::Capabilities& capabilities);
+Choices sort(const Group& group, const kernel::Capabilities& capabilities);
+Choices fourier(const Group& group, const kernel::Capabilities& capabilities);
+Choices segments(const Group& group, const kernel::Capabilities& capabilities);
 /// Nothing unless the group reduces small windows that overlap.
 std::optional<Choices> windows(const Group& group, const kernel::Capabilities& capabilities);
 Choices reduction(const Group& group, const kernel::Capabilities& capabilities);
@@ -48,6 +51,9 @@ inline Choices schedule(const Group& group, const kernel::Capabilities& capabili
     case graph::Kind::Attention:
       return (has_single_query(group.anchors[0]) ? single_query : attention)(group, capabilities);
     case graph::Kind::Scan: return scan(group, capabilities);
+    case graph::Kind::Sort: return sort(group, capabilities);
+    case graph::Kind::Fourier: return fourier(group, capabilities);
+    case graph::Kind::Segments: return segments(group, capabilities);
     case graph::Kind::Custom: return custom_kernel(group, capabilities);
     default: return scatter(group, capabilities);
   }

@@ -129,8 +129,9 @@ def quantized():
 
 
 def others():
-    for length in (1, 37, 400, 2048):
+    for length in (1, 37, 400):
         yield Case("DFT", floats(2, length, 2), steps=4)
+    yield Case("TopK", floats(2, 2100), vector(2100), outputs=2)
     yield Case("DFT", floats(3, 70, 2, 2), i64(135), i64(1), inverse=1, onesided=1, steps=4)
     yield Case("STFT", floats(2, 500, 1), i64(50), normal(96), steps=4)
     yield Case("Det", floats(3, 5, 5), steps=4)

@@ -14,6 +14,7 @@ from harness import Graph, bf16, f16, f32, normal
 from language_ops import LANGUAGE_CASES
 from op_table import CASES
 from test_ops import build_case
+from test_rows import ROW_CASES
 
 ARCHITECTURES = ["sm_75", "sm_80", "sm_90"]
 
@@ -75,3 +76,8 @@ def test_products_use_the_architecture(architecture, dtype, tmp_path):
     assert ("cp.async.cg" in code) == (architecture != "sm_75")
     for instruction in ("wgmma.mma_async", "cp.async.bulk.tensor"):
         assert (instruction in code) == (has_cores and architecture == "sm_90")
+
+
+@pytest.mark.parametrize("case", ROW_CASES, ids=str)
+def test_rows(case, tmp_path):
+    test_op(case, "sm_90", False, tmp_path)

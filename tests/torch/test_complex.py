@@ -62,6 +62,11 @@ def test_writes_read_both_parts_first():
     assert_close(change(z.to("treadle"), w.to("treadle")).cpu(), change(z, w))
 
 
+def test_a_product_has_the_layout_of_its_larger_operand():
+    column, matrix = torch.randn(4, 1, dtype=torch.cfloat), torch.randn(5, 4, dtype=torch.cfloat).T
+    assert (column.to("treadle") * matrix.to("treadle")).stride() == (column * matrix).stride()
+
+
 def test_conversions():
     z = torch.tensor([0, 1j, 2.5 - 1j])
     there = z.to("treadle")

@@ -1,7 +1,6 @@
 import pytest
 import torch
 from torch.testing import assert_close
-from treadle._pytorch import sparse
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 LAYOUTS = [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc]
@@ -40,10 +39,22 @@ def test_no_entries(layout):
     assert empty.to_dense().tolist() == [[0] * 4] * 3
 
 
-def test_a_long_product_goes_in_parts(monkeypatch):
-    monkeypatch.setattr(sparse, "_MOST_TERMS", 20)
-    a, b = thin(7, 9), torch.randn(9, 4)
-    assert_close((a.to_sparse_csr().to("treadle") @ b.to("treadle")).cpu(), a @ b)
+@pytest.mark.parametrize("layout", LAYOUTS[:2], ids=str)
+@pytest.mark.parametrize("width", [1, 6, 136])
+def test_rows_of_very_different_lengths(layout, width):
+    rows = torch.cat([torch.randint(3000, (5000,)), torch.full((9000,), 7), torch.full((1500,), 2999)])
+    places, values = torch.stack([rows, torch.randperm(len(rows))]), torch.randint(-9, 9, rows.shape).float()
+    a = torch.sparse_coo_tensor(places, values).to_sparse(layout=layout)
+    b = torch.randint(-9, 9, (len(rows), width)).float()
+    assert torch.equal((a.to("treadle") @ b.to("treadle")).cpu(), a @ b)
+
+
+def test_the_product_of_elements_stays_sparse():
+    def huge(places):
+        return torch.sparse_coo_tensor(places, [2.0, 3, 4], (10**7, 10**7), device="treadle")
+
+    product = huge([[1, 5, 9], [7, 0, 9]]) * huge([[5, 5, 1], [0, 0, 8]])
+    assert product.coalesce().values().tolist() == [0, 15, 0]
 
 
 def test_repeated_entries_add_up():
@@ -65,6 +76,12 @@ def test_errors():
     x = torch.sparse_coo_tensor([[5], [0]], [1.0], (3, 2), device="treadle", check_invariants=False)
     with pytest.raises(IndexError):
         (x @ torch.ones(2, 2, device="treadle")).cpu()
+    wide = torch.sparse_coo_tensor([[0], [3]], [1.0], (3, 2), device="treadle", check_invariants=False)
+    with pytest.raises(IndexError):
+        wide.to_dense().cpu()
+    backwards = torch.sparse_csr_tensor([0, 2, 1], [0, 1], [1.0, 2], device="treadle", check_invariants=False)
+    with pytest.raises(IndexError):
+        (backwards @ torch.ones(2, 2, device="treadle")).cpu()
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         x @ torch.ones(3, 2, device="treadle")
     with pytest.raises(NotImplementedError, match="only by a dense one"):

@@ -1,9 +1,9 @@
-"""Sparse tensors, as COO and CSR. Their arithmetic gathers and scatters dense tensors."""
+"""Sparse tensors, as COO and CSR. Products have rows in the ATen table, and the rest gathers and scatters."""
 
 import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,9 +12,6 @@ from treadle._pytorch.composites import gradient
 
 aten = torch.ops.aten
 _library = torch.library.Library("aten", "IMPL")
-
-# The most products of entries and columns that are held at once.
-_MOST_TERMS = 1 << 25
 
 
 def _rows_of(starts: Tensor, count: int) -> Tensor:
@@ -63,9 +60,11 @@ def _with_values(x: Tensor, values: Tensor) -> Tensor:
 
 
 def _positions(places: Tensor, shape: torch.Size) -> Tensor:
-    """In row-major order."""
+    """In row-major order. What is out of range on any axis is past the end."""
+    sizes = places.new_tensor(shape[: len(places)])[:, None]
     steps = [math.prod(shape[axis + 1 : len(places)]) for axis in range(len(places))]
-    return (places * places.new_tensor(steps)[:, None]).sum(0)
+    inside = ((places >= 0) & (places < sizes)).all(0)
+    return (places * places.new_tensor(steps)[:, None]).sum(0).where(inside, math.prod(shape))
 
 
 def _coalesce(x: Tensor) -> Tensor:
@@ -125,7 +124,15 @@ def _multiply(a: Tensor, b: Any) -> Tensor:
         return _with_values(a, _entries(a)[1] * b)
     if a.layout != b.layout and b.layout != torch.strided:
         raise NotImplementedError(f"a product of {a.layout} and {b.layout} is not supported by Treadle")
-    return _with_values(a, _entries(a)[1] * _entries(_mask(b.to_dense().expand(a.shape), a))[1])
+    if b.layout == torch.strided:
+        return _with_values(a, _entries(a)[1] * b.expand(a.shape)[tuple(_entries(a)[0])])
+    if a.shape != b.shape:
+        raise RuntimeError(f"mul: the shapes {list(a.shape)} and {list(b.shape)} differ")
+    (places, values), (others, factors) = _entries(a), _entries(_coalesce(b))
+    sought, known = _positions(places, a.shape), _positions(others, a.shape)
+    found = torch.searchsorted(known, sought)
+    found = found.where(torch.cat([known, known.new_full((1,), -1)])[found] == sought, len(known))
+    return _with_values(a, values * torch.cat([factors, factors.new_zeros(1, *factors.shape[1:])])[found])
 
 
 def _check_product(a: Tensor, b: Tensor) -> None:
@@ -133,8 +140,11 @@ def _check_product(a: Tensor, b: Tensor) -> None:
         raise RuntimeError(f"matrices of shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
 
 
-def _parts(width: int, *lists: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    return zip(*(x.split(max(_MOST_TERMS // max(width, 1), 1)) for x in lists), strict=True)
+def _lines(places: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """For each entry, the row of `a` and that of `b`, counted through their batches."""
+    if len(places) == 2:
+        return places[0], places[1]
+    return _positions(places[:-1], a.shape), _positions(torch.cat([places[:-2], places[-1:]]), b.shape)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
@@ -143,15 +153,13 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
         return _product(b.mT, a.mT).mT.contiguous()
     if b.layout != torch.strided or a.dense_dim():
         raise NotImplementedError("Treadle multiplies a sparse matrix only by a dense one")
+    if a.layout == torch.sparse_csr and a.dim() == 2:
+        entries = a.crow_indices(), a.col_indices(), a.values()
+        return cast(Tensor, torch.ops.treadle.sparse_product(*entries, b, 0, True))
     places, values = _entries(a)
-    rows = _positions(places[:-1], a.shape)
-    columns = _positions(torch.cat([places[:-2], places[-1:]]), b.shape)
-    dense = b.flatten(0, -2)
-    wide = torch.promote_types(b.dtype, torch.float32) if b.is_floating_point() else b.dtype
-    sums = b.new_zeros(math.prod(a.shape[:-1]), b.size(-1), dtype=wide)
-    for row, column, value in _parts(b.size(-1), rows, columns, values):
-        sums.index_add_(0, row, dense.index_select(0, column) * value.to(wide)[:, None])
-    return sums.view(*a.shape[:-1], b.size(-1)).to(b.dtype)
+    height = math.prod(a.shape[:-1])
+    sums = torch.ops.treadle.sparse_product(*_lines(places, a, b), values, b.flatten(0, -2), height, False)
+    return cast(Tensor, sums.view(*a.shape[:-1], b.size(-1)))
 
 
 def _scaled_sum(x: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
@@ -174,11 +182,8 @@ def _sampled_product(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: A
     parts = (part.expand(*shape[:-2], -1).clone() for part in (x.crow_indices(), x.col_indices(), x.values()))
     result = torch.sparse_csr_tensor(next(parts), next(parts), next(parts), shape, check_invariants=False)
     places, values = _entries(result)
-    left, right = a.flatten(0, -2), b.mT.flatten(0, -2)
-    rows = _positions(places[:-1], a.shape)
-    columns = _positions(torch.cat([places[:-2], places[-1:]]), b.mT.shape)
-    dots = [(left[row] * right[column]).sum(1) for row, column in _parts(a.size(-1), rows, columns)]
-    values.copy_(_scaled_sum(values, torch.cat(dots), beta, alpha))
+    dots = torch.ops.treadle.sampled_product(*_lines(places, a, b.mT), a.flatten(0, -2), b.mT.flatten(0, -2))
+    values.copy_(_scaled_sum(values, dots, beta, alpha))
     return result
 
 

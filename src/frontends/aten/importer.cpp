@@ -105,7 +105,7 @@ struct Importer::Definition {
 Importer::Importer(const std::string& op, const std::vector<std::string>& names) {
   Json arguments = Json::object();
   for (const std::string& name : names) arguments[name] = {{"value", arguments.size()}};
-  Json node{{"op", op}, {"source", "aten::" + op}, {"arguments", arguments}};
+  Json node{{"op", op}, {"source", op.contains("::") ? op : "aten::" + op}, {"arguments", arguments}};
   definition_ = std::make_shared<Definition>(Definition{Json{{"nodes", Json::array({node})}}});
 }
 

@@ -32,10 +32,13 @@ Row arithmetic(int operands, Result (*body)(Args...)) {
     std::vector<Argument> given;
     for (int i = 0; i < operands; ++i) given.push_back(in.argument(i));
     const DType dtype = in.floating(in.promoted(given));
-    in.follow(in.argument(0));
-    return [&]<int... I>(std::integer_sequence<int, I...>) {
+    const Argument result = [&]<int... I>(std::integer_sequence<int, I...>) {
       return joined(body(operand(in, I, dtype)...), dtype);
     }(std::make_integer_sequence<int, sizeof...(Args)>());
+    for (int i = operands - 1; i >= 0; --i) {
+      if (given[i].tensor && given[i].tensor->shape == result.tensor->shape) in.follow(given[i]);
+    }
+    return result;
   };
 }
 
@@ -66,12 +69,11 @@ Argument added_product(Call& in) {
 enum class Signal : std::uint8_t { Real, Complex };
 
 /// A spectrum of `length`, from its first half.
-C whole_spectrum(const C& half, int64_t length) {
+C whole_spectrum(const C& half, int axis, int64_t length) {
   return half.moved([&, imaginary = false](Value x) mutable {
-    const Value mirror = graph::slice(x, x->rank() - 1, (length - 1) / 2, (length - 1) / 2, -1);
-    return ops::concat({graph::slice(x, x->rank() - 1, 0, length / 2 + 1),
-                        std::exchange(imaginary, true) ? -mirror : mirror},
-                       -1);
+    const Value mirror = graph::slice(x, axis, (length - 1) / 2, (length - 1) / 2, -1);
+    return ops::concat(
+        {graph::slice(x, axis, 0, length / 2 + 1), std::exchange(imaginary, true) ? -mirror : mirror}, axis);
   });
 }
 
@@ -84,20 +86,17 @@ Row transform(Signal from, Signal to) {
     std::vector<int> axes;
     for (const int64_t axis : in.integers("dim")) axes.push_back(normalize_axis(axis, in[0]->rank()));
     if (from == Signal::Real) std::ranges::reverse(axes);
-    const int last = in[0]->rank() - 1;
-    double count = 1;
     for (const int axis : axes) {
-      z = z.moved([&](Value x) { return move_axis(x, axis, last); });
-      if (to == Signal::Real && axis == axes.back()) z = whole_spectrum(z, in.integer("last_dim_size"));
-      const int64_t length = fixed(z.real->shape.back());
+      if (to == Signal::Real && axis == axes.back()) z = whole_spectrum(z, axis, in.integer("last_dim_size"));
+      const int64_t length = fixed(z.real->shape[axis]);
       check(length > 0, "a transform needs at least one element");
-      count *= static_cast<double>(length);
+      const double scale = std::pow(length, -0.5 * in.real("normalization"));
       const int64_t kept = in.flag("onesided") && axis == axes[0] ? length / 2 + 1 : length;
-      z = fourier(z, to == Signal::Real || (from == Signal::Complex && !in.flag("forward")))
-              .moved([&](Value x) { return move_axis(graph::slice(x, last, 0, kept), last, axis); });
+      z = fourier(z.moved([&](Value x) { return scale == 1 ? x : x * scale; }), axis,
+                  to == Signal::Real || (from == Signal::Complex && !in.flag("forward")))
+              .moved([&](Value x) { return graph::slice(x, axis, 0, kept); });
     }
-    const double scale = std::pow(count, -0.5 * in.real("normalization"));
-    z = (z.imaginary ? z : from_real(z.real)).moved([&](Value x) { return scale == 1 ? x : x * scale; });
+    if (!z.imaginary) z = from_real(z.real);
     return to == Signal::Real ? joined(z.real, dtype) : joined(z, dtype);
   };
 }

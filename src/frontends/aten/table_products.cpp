@@ -52,6 +52,17 @@ Argument add_outer(Call& in) {
   return narrow(in.is("beta", 0) ? outer : outer + wide(0) * wide("beta"), dtype);
 }
 
+Argument sparse_product(Call& in) {
+  const bool compressed = in.flag("compressed");
+  return sparse_matmul({compressed ? in["rows"] : from_start(in["rows"]), from_start(in["columns"]),
+                        in["values"], compressed ? in["rows"]->shape[0] - 1 : in.size("height"), compressed},
+                       in["dense"]);
+}
+
+Argument sampled_product(Call& in) {
+  return sampled_matmul(from_start(in[0]), from_start(in[1]), in[2], in[3]);
+}
+
 AttentionOptions options_of(const Call& in) {
   const Sym& width = in["query"]->shape.back();
   return {.scale = in.has("scale") ? in.real("scale") : 1 / std::sqrt(fixed(width)),
@@ -118,6 +129,8 @@ Table product_table() {
       {"dot", plain(1, 1)},
       {"mm", plain(2, 2)},
       {"mv", plain(2, 1)},
+      {"treadle::sampled_product", sampled_product},
+      {"treadle::sparse_product", sparse_product},
       {"vdot", plain(1, 1)},
   };
 }

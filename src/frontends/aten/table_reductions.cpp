@@ -130,12 +130,7 @@ Row soft_backward(bool logarithmic) {
 }
 
 Values top_k(Call& in, Value x, int axis) {
-  const Sym k = in.size("k");
-  check(!proves_less(k, 0) && !proves_less(x->shape[axis], k),
-        "k = {} is out of range for an axis of length {}", k, x->shape[axis]);
-  in.graph.require(x->shape[axis] - k);
-  if (k == 1 && in.flag("largest")) return at_positions(x, ops::reduce(ArgMax, x, {axis}), axis);
-  return at_positions(x, graph::slice(arg_sort(x, axis, in.flag("largest")), axis, 0, k), axis);
+  return at_positions(x, arg_top(x, axis, in.size("k"), in.flag("largest")), axis);
 }
 
 Value search(const Call& in, Key sorted, Key values) {

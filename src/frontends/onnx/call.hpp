@@ -126,8 +126,6 @@ bool takes_containers(std::string_view op);
 
 /// The positions, as I32, at which a vector is true.
 Value where_true(const Call& in, Value flags, Values live = {});
-/// As `ops::arg_sort`, but an axis of dynamic length needs only a few plans.
-Value sorted_order(const Call& in, Value x, int axis, bool descending);
 /// An activation that another op names. `parameter` gives its next one, or else the default that it is
 /// passed.
 Value named_activation(std::string_view name, Value x, const std::function<double(double)>& parameter);

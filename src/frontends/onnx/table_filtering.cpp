@@ -11,11 +11,8 @@ using namespace ops;
 Outputs top_k(const Call& in) {
   const int axis = normalize_axis(in.integer("axis", -1), in[0]->rank());
   const Shape k = in.has("k") ? Shape{in.integer("k")} : in.sizes(1);
-  const Sym& length = in[0]->shape[axis];
-  check(k.size() == 1 && !proves_less(k[0], 0) && !proves_less(length, k[0]),
-        "k = {} is out of range for an axis of length {}", join(k), length);
-  in.graph.require(length - k[0]);
-  const Value order = graph::slice(sorted_order(in, in[0], axis, in.flag("largest", true)), axis, 0, k[0]);
+  check(k.size() == 1, "k must be one number, not {}", shape_text(k));
+  const Value order = arg_top(in[0], axis, k[0], in.flag("largest", true));
   return Values{gather_elements(in[0], order, axis), order};
 }
 
@@ -95,7 +92,7 @@ Value suppress_boxes(const Call& in) {
   };
   const Value none = expand(in.scalar(0), {0, 3});
   if (!setting(2) || scores->count() == 0) return none;
-  Value order = sorted_order(in, scores, 2, true);
+  Value order = arg_sort(scores, 2, true);
   Value candidates = graph::full(in.graph, order->shape, Scalar::of_int(DType::Bool, 1));
   if (setting(4)) {
     const Value counts = ops::reduce(Reduction::Sum, cast(less(setting(4), scores), DType::I32), {2});
@@ -149,20 +146,6 @@ Value where_true(const Call& in, Value flags, Values live) {
   const Value targets = ops::scan(Reduction::Sum, ones, 0) * ones;
   return graph::slice(scatter_elements(none, targets, graph::iota(in.graph, DType::I32, flags->shape[0]), 0),
                       0, 1, count);
-}
-
-Value sorted_order(const Call& in, Value x, int axis, bool descending) {
-  const Sym& length = x->shape[axis];
-  if (length.is_constant()) return arg_sort(x, axis, descending);
-  int64_t bound = 64;
-  while (bound < int64_t{1} << 30 && in.holds(in.scalar(min(max(length - bound, 0), 1)))) bound *= 2;
-  in.graph.require(bound - length);
-  const Value keys = descending ? ~ordered_keys(x) : ordered_keys(x);
-  Shape after(x->rank());
-  after[axis] = bound - length;
-  const Value padded = pad(keys, Shape(x->rank()), after, Padding::Constant,
-                           graph::full(in.graph, {}, Scalar::highest(keys->dtype)));
-  return graph::slice(arg_sort(padded, axis, false), axis, 0, length);
 }
 
 Table filtering_table() {

@@ -29,12 +29,12 @@ Value transform(const Call& in, Value x, int axis, int64_t length, bool inverse,
       const Value k = graph::iota(in.graph, DType::I64, half);
       line = fitted_to(line, half) * where(equal(k, 0) | equal(k * 2, in.scalar(length)), 1, like(line, 2));
     }
-    return fitted_to(line, length);
+    return fitted_to(inverse ? line / static_cast<double>(length) : line, length);
   };
-  const Complex y = fourier({part(0), parts == 2 ? part(1) : Value()}, inverse);
+  const Complex y = fourier({part(0), parts == 2 ? part(1) : Value()}, last, inverse);
   Values results;
   for (Value line : inverse&& one_sided ? Values{y.real} : Values{y.real, y.imaginary}) {
-    line = inverse ? line / static_cast<double>(length) : one_sided ? fitted_to(line, half) : line;
+    if (one_sided && !inverse) line = fitted_to(line, half);
     results.push_back(unsqueeze(move_axis(line, last, axis), {-1}));
   }
   return narrow(ops::concat(results, -1), x->dtype);
