@@ -211,6 +211,7 @@ NB_MODULE(_core, m) {
   bind_kernel(m);
   bind_language_model(m);
   m.def("has_aten_row", [](std::string_view op) { return aten::Function::supports(op, false); });
-  m.def("cache_folder", cache_folder);
+  m.def("cache_path", cache_path);
+  m.def("trim_cache", trim_cache);
   m.def("devices", devices, unlocked);
 }

@@ -46,7 +46,9 @@ void write_file(const std::filesystem::path& path, std::string_view content) {
 
 void list_devices() {
   const std::vector<DeviceInfo> all = devices();
-  if (all.empty()) throw DeviceError("no device was found; install a Vulkan driver for your GPU");
+  if (all.empty())
+    throw DeviceError(
+        "no device was found; install NVIDIA's driver, or `libvulkan1` and `mesa-vulkan-drivers`");
   for (const DeviceInfo& device : all) {
     fmt::println("{:9} {}{}  [{}]", device.id, device.name, device.software ? " (software)" : "",
                  fmt::join(device.features, ", "));

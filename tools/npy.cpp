@@ -66,8 +66,7 @@ Tensor parse_npy(std::string_view file, const std::string& what) {
                                std::regex(R"('shape':\s*\(((\s*\d{1,18}L?\s*(,|(?=\))))*)\s*\))")),
          what, "does not hold a plain array of numbers");
   const auto* code = std::ranges::find(kCodes, type.str(2), [](const auto& entry) { return entry.second; });
-  expect(code != kCodes.end(), what,
-         fmt::format("has dtype '{}', not bool, int32, int64, float16, bfloat16 or float32", type.str(2)));
+  expect(code != kCodes.end(), what, fmt::format("has dtype '{}', which no input takes", type.str(2)));
   std::vector<std::int64_t> shape;
   std::istringstream numbers(std::regex_replace(extents.str(1), std::regex("[L,]"), " "));
   for (std::int64_t extent = 0; numbers >> extent;) shape.push_back(extent);

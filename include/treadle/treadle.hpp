@@ -124,8 +124,10 @@ struct TREADLE_API Profile {
   std::string chrome_trace() const;
 };
 
-/// Where compiled kernels and exported models are kept, if anywhere. All of it may be deleted.
-TREADLE_API std::optional<std::filesystem::path> cache_folder();
+/// Where this build keeps an entry of the cache, if it has one. Any entry may be deleted.
+TREADLE_API std::optional<std::filesystem::path> cache_path(std::string_view kind, std::string_view key);
+/// Removes the entries that were used longest ago, down to the cache's limit.
+TREADLE_API void trim_cache();
 
 struct Statistics {
   int plans = 0;                  ///< Compiled for this model.

@@ -15,6 +15,23 @@ from treadle._saving import Location, Sizes, compile, names, save_options
 # Each value is whatever NumPy takes as an array, a DeviceArray, or an array that has DLPack.
 Inputs = Mapping[str, object]
 
+# The library converts these to an input's dtype where that keeps every value.
+_CONVERTED = (
+    "bool",
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+)
+# NumPy cannot export bfloat16, so it goes as its bits.
+_BITS = (np.dtype(np.uint16), np.dtype(ml_dtypes.bfloat16))
+
 
 class Model:
     """A model that is compiled for one device. `load` makes one."""
@@ -83,16 +100,20 @@ class Model:
             if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
                 with contextlib.suppress(TypeError):  # NumPy's attempt names the cause.
                     return _core.borrow(value)
+            if np.ma.is_masked(value):
+                raise ValueError("some of its elements are masked")
             array = np.asarray(value)
             # Python's own numbers have no width, so they take the input's.
             if not hasattr(value, "dtype") and np.can_cast(array.dtype, wanted, "same_kind"):
-                array = np.asarray(value, wanted)
-        except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+                with np.errstate(over="raise"):
+                    array = np.asarray(value, wanted)
+        except (ValueError, TypeError, ArithmeticError, RuntimeError) as error:
             raise _core.InputError(f"input '{name}' is not an array of {wanted}: {error}") from error
-        if array.dtype != wanted and array.dtype.newbyteorder() != wanted:
+        native = array.dtype.newbyteorder("=")
+        if native != wanted and (native.name not in _CONVERTED or (native, wanted) == _BITS):
             raise _core.InputError(f"input '{name}' must be {wanted}, not {array.dtype}")
-        array = np.require(array, wanted, ["C", "A"])
-        return array.view(np.uint16) if wanted == ml_dtypes.bfloat16 else array
+        array = np.require(array, native, ["C", "A"])
+        return array.view(np.uint16) if native == ml_dtypes.bfloat16 else array
 
 
 def load(

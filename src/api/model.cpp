@@ -20,7 +20,7 @@ struct Model::State {
       : device(runtime::open_device(options.driver)),
         capabilities(device.adapter.capabilities),
         plain(without(options.disable, capabilities)),
-        tuning_key(options.tune ? format("{} without {}", TREADLE_VERSION, join(options.disable)) : ""),
+        tuning_key(options.tune ? format("without {}", join(options.disable)) : ""),
         resources(device) {}
 
   State(onnx::Importer importer, const Options& options) : State(options) {

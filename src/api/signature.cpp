@@ -3,8 +3,34 @@
 #include <algorithm>
 
 #include "base/check.hpp"
+#include "base/scalar.hpp"
 
 namespace treadle {
+namespace {
+
+/// Only what keeps every value: a wider float, or integers that fit.
+Tensor with_dtype_of(const Declared& input, const Tensor& given) {
+  const DType from = given.dtype();
+  const DType to = input.dtype;
+  if (from == to) return given;
+  const auto refuse = [&](std::string_view reason) {
+    fail("input '{}' must be {}, not {}{}", input.name, to, from, reason);
+  };
+  if (given.device() != nullptr || is_float(from) != is_float(to)) refuse("");
+  if (is_float(from) && size_of(from) >= size_of(to)) refuse("; that would round it, so convert it first");
+  const Tensor result(to, given.shape());
+  const std::byte* source = given.bytes().data();
+  const std::span target = result.bytes();
+  for (std::size_t at = 0; at < target.size(); at += size_of(to), source += size_of(from)) {
+    const Scalar value = Scalar::load(from, source);
+    const Scalar converted = evaluate(Fn::Cast, to, {&value, 1});
+    if (!is_float(to) && converted.as_int() != value.as_int()) refuse(format(", and cannot hold {}", value));
+    converted.store(&target[at]);
+  }
+  return result;
+}
+
+}  // namespace
 
 Arguments match_inputs(const std::vector<Declared>& declared, const Tensors& given,
                        const DeviceInfo& device) {
@@ -19,9 +45,7 @@ Arguments match_inputs(const std::vector<Declared>& declared, const Tensors& giv
   for (const Declared& input : declared) {
     const auto found = given.find(input.name);
     if (found == given.end()) fail("input '{}' is missing; the model's inputs are {}", input.name, names());
-    const Tensor& tensor = arguments.tensors.emplace_back(found->second);
-    check(tensor.dtype() == input.dtype, "input '{}' must be {}, not {}", input.name, input.dtype,
-          tensor.dtype());
+    const Tensor& tensor = arguments.tensors.emplace_back(with_dtype_of(input, found->second));
     if (tensor.device() != nullptr && tensor.device() != &device)
       fail("input '{}' is on {}, but the model is on {}", input.name, tensor.device()->id, device.id);
     const auto mismatch = [&](const std::string& detail) {

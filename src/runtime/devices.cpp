@@ -55,6 +55,14 @@ Registry& registry() {
   return *instance;
 }
 
+[[noreturn]] void fail_for_want_of_a_device(const std::string& reasons) {
+  fail<DeviceError>(
+      "no device was found ({}). Install NVIDIA's driver, or for another GPU the Vulkan loader and Mesa, as "
+      "with "
+      "`apt install libvulkan1 mesa-vulkan-drivers`. Mesa also has a slow device that needs no GPU",
+      reasons);
+}
+
 OpenDevice& best_device() {
   auto& all = registry().drivers;
   for (const bool software : {false, true}) {
@@ -67,8 +75,7 @@ OpenDevice& best_device() {
       return found;
     }
   }
-  fail<DeviceError>("no device was found ({})",
-                    join(all, "; ", [](const Driver& driver) { return driver.why_none; }));
+  fail_for_want_of_a_device(join(all, "; ", [](const Driver& driver) { return driver.why_none; }));
 }
 
 OpenDevice& named_device(const std::string& choice) {
@@ -77,7 +84,7 @@ OpenDevice& named_device(const std::string& choice) {
   check(driver != all.end(), "there is no driver '{}'; choose from {}", choice,
         join(all, ", ", [](const Driver& d) { return d.name; }));
   auto& devices = driver->load();
-  check<DeviceError>(!devices.empty(), "no device was found ({})", driver->why_none);
+  if (devices.empty()) fail_for_want_of_a_device(driver->why_none);
   if (choice == driver->name) return devices[0];
   const auto id = [](const OpenDevice& device) { return device.adapter.info.id; };
   const auto found = std::ranges::find(devices, choice, id);

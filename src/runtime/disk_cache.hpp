@@ -4,8 +4,8 @@
 
 namespace treadle::runtime {
 
-/// A value on disk that holds for one device and driver version. The cache is disposable: an entry that is
-/// missing or damaged, or that cannot be written, costs only time.
+/// A value on disk that holds for one build, device and driver version. The cache is disposable: an entry
+/// that is missing or damaged, or that cannot be written, costs only time.
 class CacheEntry {
  public:
   CacheEntry(const OpenDevice& device, std::string_view kind, std::string_view key);

@@ -53,6 +53,59 @@ def test_any_layout_gives_the_same_result(adder, held):
     assert shape.tolist() == [5, 3]
 
 
+def negated(declared, given):
+    g = Graph()
+    return next(iter(load(g.model(g.Neg(g.input(declared))), VULKAN).run({"x0": given}).values()))
+
+
+@pytest.mark.parametrize(
+    ("clean", "given"),
+    [
+        (i64([3, -(2**31)]), np.int32([3, -(2**31)])),
+        (i64([3, 4]), np.array([3, 4], ">i2")),
+        (i64([1, 0]), np.array([True, False])),
+        (np.int32([3, -4]), i64([3, -4])),
+        (f32([0.5, np.inf]), np.float16([0.5, np.inf])),
+        (f32([1, 2]), np.frombuffer(f32([1, 2]).tobytes(), f32)),
+        (f32([1, 2]), np.ma.array(f32([1, 2]))),
+        (f32(2), np.array(2, f32)),
+        (f32(2), f32(2)),
+        (f32(2), 2),
+    ],
+    ids=repr,
+)
+def test_an_ordinary_value_is_as_good_as_a_clean_one(clean, given):
+    np.testing.assert_array_equal(negated(clean, given), -clean, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "message"),
+    [
+        (np.int32([0, 0]), i64([1, 2**31]), "must be int32, not int64, and cannot hold 2147483648"),
+        (np.int32([0]), [2**31], "out of bounds for int32"),
+        (i64([0]), [1.5], "must be int64, not float64"),
+        (np.float16([0]), f32([1]), "that would round it"),
+        (np.float16([0]), [1e9], "overflow"),
+        (f32([0, 0]), np.ma.array(f32([1, 2]), mask=[0, 1]), "masked"),
+        (f32([0]), np.complex64([1j]), "not complex64"),
+    ],
+    ids=repr,
+)
+def test_what_would_lose_information_is_refused(declared, given, message):
+    with pytest.raises(treadle.InputError, match=message):
+        negated(declared, given)
+
+
+def test_paths_with_spaces_and_accents(tmp_path):
+    g = Graph()
+    (folder := tmp_path / "mes modèles").mkdir()
+    model = g.model(g.MatMul(g.input(normal(2, 3)), normal(3, 500)))
+    onnx.save(model, folder / "à l'été.onnx", save_as_external_data=True, location="poids é")
+    treadle.compile(folder / "à l'été.onnx", folder / "模型 1.treadle")
+    for name in ("à l'été.onnx", "模型 1.treadle"):
+        assert_close(*treadle.load(folder / name).run(g.feeds).values(), normal(2, 3) @ normal(3, 500))
+
+
 def test_outputs_outlive_later_runs_and_the_model(driver):
     g = Graph()
     model = load(g.model(g.Neg(g.input(normal(9)))), driver)

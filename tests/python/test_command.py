@@ -43,7 +43,8 @@ def test_devices():
     "arguments", [["devices"], ["run", "one.onnx", "x.npy"], ["inspect", "one.onnx", "-d", "webgpu"]]
 )
 def test_no_device(arguments):
-    assert "no device was found" in treadle(*arguments, status=1, **NO_DEVICE)
+    message = treadle(*arguments, status=1, **NO_DEVICE)
+    assert "no device was found" in message and "mesa-vulkan-drivers" in message
 
 
 def write_version_2(path, x):
@@ -59,6 +60,7 @@ def write_version_2(path, x):
         ("in.npy", lambda path, x: np.save(path, np.asfortranarray(x))),
         ("in.npy", lambda path, x: np.save(path, x.astype(">f4"))),
         ("in.npy", write_version_2),
+        ("un café.npy", np.save),
         ("in.npz", np.savez),
         ("in.npz", lambda path, x: np.savez_compressed(path, x0=x)),
     ],
@@ -71,12 +73,12 @@ def test_run_reads_arrays_as_numpy_saves_them(argument, save):
 
 def test_run_with_several_inputs_and_outputs(driver):
     np.savez("in.npz", x0=X.astype(f16))
-    np.save("n.npy", i64(2**40))
+    np.save("n.npy", np.uint32(2**31))
     treadle("run", "two.onnx", "in.npz", "x1=n.npy", "-o", "out.npz", TREADLE_DRIVER=driver.driver)
     want = {
         "isnan1_0": np.zeros(X.shape, bool),
         "abs2_0": np.abs(X.astype(f16)),
-        "scope/negated": i64(-(2**40)),
+        "scope/negated": i64(-(2**31)),
     }
     np.testing.assert_equal(dict(np.load("out.npz")), want)
 

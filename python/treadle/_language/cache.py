@@ -1,6 +1,5 @@
 """Keeps exported models, so that only a model's first start needs PyTorch."""
 
-import hashlib
 import os
 import shutil
 import tempfile
@@ -13,14 +12,12 @@ from treadle import _core
 
 
 def _key(folder: Path, dtype: str | None) -> str:
-    """Changes with the model's files, and with the code that exports and reads it."""
+    """Changes with the model's files, and with the code that exports it."""
     package = Path(__file__).parent.parent
     code = [package / "_language" / "export.py", package / "_pytorch" / "graphs.py"]
     files = sorted([folder / "config.json", *folder.glob("*.safetensors")])
     facts = [(os.fspath(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return hashlib.sha256(repr((facts, dtype, [file.read_bytes() for file in code])).encode()).hexdigest()[
-        :32
-    ]
+    return ascii((facts, dtype, [file.read_bytes() for file in code]))
 
 
 def _checksum(entry: Path) -> bytes:
@@ -43,24 +40,38 @@ def _export(folder: Path, dtype: str | None, target: Path) -> None:
     (target / "checksum").write_bytes(_checksum(target))
 
 
+def _is_sound(entry: Path) -> bool:
+    with suppress(OSError):
+        os.utime(entry)
+    with suppress(OSError):
+        return (entry / "checksum").read_bytes() == _checksum(entry)
+    return False
+
+
+def _add(entry: Path, folder: Path, dtype: str | None) -> None:
+    shutil.rmtree(entry, ignore_errors=True)
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f"{entry.name}.", dir=entry.parent) as scratch:
+        (fresh := Path(scratch, "entry")).mkdir()
+        _export(folder, dtype, fresh)
+        fresh.rename(entry)
+
+
 def load_exported[Loaded](folder: Path, dtype: str | None, load: Callable[[Path], Loaded]) -> Loaded:
     """Calls `load` with the model's exported file. A damaged entry, or no cache, costs only time."""
-    cache = _core.cache_folder()
-    entry = cache / "models" / _key(folder, dtype) if cache else None
-    if entry and entry.exists():
-        with suppress(OSError):
-            if (entry / "checksum").read_bytes() == _checksum(entry):
-                return load(entry / "model.json")
-        shutil.rmtree(entry, ignore_errors=True)
-
-    with suppress(OSError):
-        if entry:
-            entry.parent.mkdir(parents=True, exist_ok=True)
-    kept = entry if entry and os.access(entry.parent, os.W_OK) else None
-    with tempfile.TemporaryDirectory(dir=kept.parent if kept else None) as scratch:
-        fresh = Path(scratch, "entry")
-        fresh.mkdir()
-        _export(folder, dtype, fresh)
-        with suppress(OSError):
-            fresh = fresh.rename(kept) if kept else fresh
-        return load(fresh / "model.json")
+    if entry := _core.cache_path("models", _key(folder, dtype)):
+        if is_new := not _is_sound(entry):
+            with suppress(OSError):
+                _add(entry, folder, dtype)
+        try:
+            return load(entry / "model.json")
+        except _core.InputError:
+            # The cache may be full, or another process may have trimmed it.
+            if _is_sound(entry):
+                raise
+        finally:
+            if is_new:
+                _core.trim_cache()
+    with tempfile.TemporaryDirectory() as scratch:
+        _export(folder, dtype, Path(scratch))
+        return load(Path(scratch, "model.json"))

@@ -38,6 +38,9 @@ auto translating_errors(Body body) {
     if (result == vk::Result::eErrorOutOfDeviceMemory || result == vk::Result::eErrorOutOfHostMemory) {
       fail<OutOfMemoryError>("out of memory on vulkan: {}", error.what());
     }
+    check<DeviceError>(result != vk::Result::eErrorDeviceLost,
+                       "vulkan: the device is lost, and works again only in a new process ({})",
+                       error.what());
     fail<DeviceError>("vulkan: {}", error.what());
   }
 }

@@ -31,8 +31,6 @@ struct WebRecording final : Recording {
   };
   std::unique_ptr<WebBuffer> parameters;
   std::vector<Step> steps;
-  /// A command buffer runs once, so the next is encoded while the device runs the last.
-  Owned<WGPUCommandBuffer> ready{nullptr, nullptr};
 };
 
 /// WebGPU keeps alive what submitted commands use.
@@ -220,15 +218,22 @@ class WebDevice final : public Device {
                            last.size());
   }
 
-  Owned<WGPUCommandBuffer> encode(const std::function<void(WGPUCommandEncoder)>& body) const {
+  /// wgpu-native never frees a command buffer that is not submitted, nor what that uses, so none is made
+  /// ahead.
+  void execute(const std::function<void(WGPUCommandEncoder)>& body) const {
     const Owned<WGPUCommandEncoder> encoder(api().DeviceCreateCommandEncoder(device_.get(), nullptr),
                                             api().CommandEncoderRelease);
     body(encoder.get());
-    return {api().CommandEncoderFinish(encoder.get(), nullptr), api().CommandBufferRelease};
+    raise_error();
+    const Owned<WGPUCommandBuffer> commands(api().CommandEncoderFinish(encoder.get(), nullptr),
+                                            api().CommandBufferRelease);
+    raise_error();
+    api().QueueSubmit(queue_.get(), 1, std::array{commands.get()}.data());
   }
 
   static void add_pass(WGPUCommandEncoder encoder, std::span<const WebRecording::Step> steps,
-                       const WGPUPassTimestampWrites* stamps) {
+                       const WGPUPassTimestampWrites* stamps = nullptr) {
+    if (steps.empty()) return;
     const WGPUComputePassDescriptor descriptor{nullptr, {}, stamps};
     const Owned<WGPUComputePassEncoder> pass(api().CommandEncoderBeginComputePass(encoder, &descriptor),
                                              api().ComputePassEncoderRelease);
@@ -240,22 +245,26 @@ class WebDevice final : public Device {
     api().ComputePassEncoderEnd(pass.get());
   }
 
-  void prepare(WebRecording* recording) const {
-    if (recording == nullptr || recording->ready) return;
-    recording->ready =
-        encode([&](WGPUCommandEncoder encoder) { add_pass(encoder, recording->steps, nullptr); });
+  static std::span<const WebRecording::Step> steps_of(const Recording* recording) {
+    if (recording == nullptr) return {};
+    return static_cast<const WebRecording*>(recording)->steps;
   }
 
-  void submit(Transfers uploads, Recording* any, Transfers downloads) override {
-    auto* recording = static_cast<WebRecording*>(any);
+  void submit(Transfers uploads, Recording* recording, Transfers downloads) override {
     const int64_t bytes = std::max<int64_t>(staged(downloads), 4);
     if (!readback_ || readback_->size < bytes) {
       readback_ = create_buffer(static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(bytes))),
                                 WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
     }
     for (const Transfer& transfer : uploads) write(transfer);
-    prepare(recording);
-    const auto copies = encode([&](WGPUCommandEncoder encoder) {
+    // The device starts on a few steps while the host, which is faster, encodes more.
+    std::span rest = steps_of(recording);
+    for (std::size_t count = 16; rest.size() > 2 * count; count *= 3) {
+      execute([&](WGPUCommandEncoder encoder) { add_pass(encoder, rest.first(count)); });
+      rest = rest.subspan(count);
+    }
+    execute([&](WGPUCommandEncoder encoder) {
+      add_pass(encoder, rest);
       // Mapping waits only for work that touches the buffer.
       if (downloads.empty()) api().CommandEncoderClearBuffer(encoder, readback_->handle.get(), 0, 4);
       int64_t at = 0;
@@ -266,38 +275,24 @@ class WebDevice final : public Device {
         at += staged(transfer);
       }
     });
-    const auto work =
-        recording != nullptr ? std::move(recording->ready) : Owned<WGPUCommandBuffer>(nullptr, nullptr);
-    raise_error();
-    const std::array buffers{work.get(), copies.get()};
-    api().QueueSubmit(queue_.get(), work ? 2 : 1, work ? buffers.data() : &buffers[1]);
-    prepare(recording);
     read_back(downloads, bytes);
   }
 
   std::unique_ptr<Work> submit_batch(const Batch& batch) override {
     if (batch.upload != nullptr) write(*batch.upload);
     const auto fresh = batch.recording == nullptr ? record(batch.dispatches) : nullptr;
-    auto* recording = static_cast<WebRecording*>(fresh ? fresh.get() : batch.recording);
-    prepare(recording);
-    const auto commands = std::move(recording->ready);
-    raise_error();
-    std::unique_ptr<Work> work;
-    if (const Transfer* download = batch.download) {
-      auto readback = create_buffer(round_up(std::ssize(download->host), 4),
-                                    WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
-      const auto copy = encode([&](WGPUCommandEncoder encoder) {
-        api().CommandEncoderCopyBufferToBuffer(encoder, handle_of(download->buffer), download->offset,
-                                               readback->handle.get(), 0, readback->size);
-      });
-      api().QueueSubmit(queue_.get(), 2, std::array{commands.get(), copy.get()}.data());
-      work = std::make_unique<WebDownload>(hardware_->instance.get(), std::move(readback), download->host);
-    } else {
-      api().QueueSubmit(queue_.get(), 1, std::array{commands.get()}.data());
-      work = std::make_unique<WebWork>(hardware_->instance.get(), queue_.get());
-    }
-    if (!fresh) prepare(recording);
-    return work;
+    const Transfer* download = batch.download;
+    auto readback = download == nullptr ? nullptr
+                                        : create_buffer(round_up(std::ssize(download->host), 4),
+                                                        WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
+    execute([&](WGPUCommandEncoder encoder) {
+      add_pass(encoder, steps_of(fresh ? fresh.get() : batch.recording));
+      if (download == nullptr) return;
+      api().CommandEncoderCopyBufferToBuffer(encoder, handle_of(download->buffer), download->offset,
+                                             readback->handle.get(), 0, readback->size);
+    });
+    if (download == nullptr) return std::make_unique<WebWork>(hardware_->instance.get(), queue_.get());
+    return std::make_unique<WebDownload>(hardware_->instance.get(), std::move(readback), download->host);
   }
 
   void read_back(Transfers downloads, int64_t bytes) const {
@@ -337,17 +332,16 @@ class WebDevice final : public Device {
                                         api().QuerySetRelease);
       const auto resolved =
           create_buffer(int64_t{8} * count, WGPUBufferUsage_QueryResolve | WGPUBufferUsage_CopySrc);
-      const auto owner = record(some);
-      auto& recording = static_cast<WebRecording&>(*owner);
-      recording.ready = encode([&](WGPUCommandEncoder encoder) {
+      const auto recording = record(some);
+      execute([&](WGPUCommandEncoder encoder) {
         for (std::uint32_t i = 0; i < some.size(); ++i) {
           const WGPUPassTimestampWrites stamps{nullptr, queries.get(), 2 * i, 2 * i + 1};
-          add_pass(encoder, {&recording.steps[i], 1}, &stamps);
+          add_pass(encoder, steps_of(recording.get()).subspan(i, 1), &stamps);
         }
         api().CommandEncoderResolveQuerySet(encoder, queries.get(), 0, count, resolved->handle.get(), 0);
       });
       const Transfer download{resolved.get(), std::as_writable_bytes(std::span(ticks))};
-      submit({}, &recording, {&download, 1});
+      submit({}, nullptr, {&download, 1});
       for (std::size_t i = 0; i < ticks.size(); i += 2)
         times.push_back(static_cast<double>(ticks[i + 1] - ticks[i]) * period / 1000);
     }
