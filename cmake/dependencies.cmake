@@ -26,13 +26,28 @@ find_python_package(WGPU_FOLDER wgpu)
 find_python_package(CUDA_FOLDER nvidia.cu13)
 find_package(nanobind CONFIG REQUIRED PATHS "${NANOBIND_FOLDER}/cmake")
 
+set(native_packages cli11 fmt xxhash libvulkan-headers vulkan-memory-allocator spirv-headers libprotobuf miniz
+                    nlohmann_json onnxruntime-cpp)
+set(native_headers CLI/CLI.hpp fmt/base.h xxhash.h vulkan/vulkan_raii.hpp vma/vk_mem_alloc.h spirv/unified1/spirv.hpp
+                   upb/mem/arena.hpp miniz/miniz.h nlohmann/json.hpp onnxruntime/core/session/onnxruntime_ep_c_api.h)
+
+# pip brings the Python packages, and leaves these to the build.
+if(SKBUILD AND NOT EXISTS "$ENV{CMAKE_PREFIX_PATH}/.installed-native")
+  find_program(MICROMAMBA micromamba)
+  if(NOT MICROMAMBA)
+    message(FATAL_ERROR "Building Treadle needs micromamba, which installs its C++ libraries: see https://mamba.readthedocs.io")
+  endif()
+  list(JOIN native_packages "|" any)
+  file(STRINGS "${CMAKE_CURRENT_LIST_DIR}/../environment.yml" pins REGEX "- (${any})=")
+  list(TRANSFORM pins REPLACE "^ *- ([^ ]+).*" "\\1")
+  list(PREPEND CMAKE_PREFIX_PATH "${CMAKE_BINARY_DIR}/libraries")
+  execute_process(COMMAND "${MICROMAMBA}" create --yes --quiet --prefix "${CMAKE_BINARY_DIR}/libraries"
+                          --override-channels --channel conda-forge ${pins} COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
 add_library(treadle_headers INTERFACE)
 target_include_directories(treadle_headers SYSTEM INTERFACE "${WGPU_FOLDER}/resources" "${CUDA_FOLDER}/include")
-foreach(entry IN ITEMS cli11:CLI/CLI.hpp fmt:fmt/base.h xxhash:xxhash.h libvulkan-headers:vulkan/vulkan_raii.hpp
-                       vulkan-memory-allocator:vma/vk_mem_alloc.h spirv-headers:spirv/unified1/spirv.hpp
-                       libprotobuf:upb/mem/arena.hpp miniz:miniz/miniz.h nlohmann_json:nlohmann/json.hpp)
-  string(REPLACE ":" ";" entry "${entry}")
-  list(POP_FRONT entry package header)
+foreach(package header IN ZIP_LISTS native_packages native_headers)
   find_path(${package}_INCLUDE "${header}")
   require(${package}_INCLUDE ${package})
   target_include_directories(treadle_headers SYSTEM INTERFACE "${${package}_INCLUDE}")

@@ -69,7 +69,7 @@ def test_a_lost_device(name, when, start, failing, capfd):
     script = f"""
         check(5)
         ctypes.c_int.in_dll(ctypes.CDLL(os.environ["FAILING"]), "lost").value = {when}
-        for attempt in (lambda: check(5), lambda: check(5), lambda: check(90), lambda: treadle.load("model.onnx")):
+        for attempt in [lambda: check(5)] * 2 + [lambda: check(90), lambda: treadle.load("model.onnx")]:
             with pytest.raises(treadle.DeviceError, match="device is lost"):
                 attempt()
         del model
@@ -106,11 +106,11 @@ def with_files_of_twenty_bytes(at_the_limit):
     return f"""
         os.environ["TREADLE_CACHE_MB"] = "0"
         check(5)
-        del os.environ["TREADLE_CACHE_MB"]
+        del os.environ["TREADLE_CACHE_MB"], model
         signal.signal(signal.SIGXFSZ, signal.{at_the_limit})
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (20, 20))
-        first, model = model, treadle.load("model.onnx")
+        model = treadle.load("model.onnx")
         check(5)
     """
 
