@@ -2,11 +2,11 @@
 
 #include <fmt/ranges.h>
 #include <miniz/miniz.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <random>
 #include <regex>
 #include <sstream>
 
@@ -153,7 +153,7 @@ Tensors read_arrays(const fs::path& path) {
 }
 
 void write_arrays(const fs::path& path, const Tensors& tensors) {
-  const fs::path partial = fmt::format("{}.{}.partial", path.string(), getpid());
+  const fs::path partial = fmt::format("{}.{}.partial", path.string(), std::random_device()());
   std::error_code error;
   if (path.extension() == ".npz" ? write_npz(partial, tensors)
                                  : write_npy(partial, tensors.begin()->second)) {

@@ -3,6 +3,7 @@
 #include <treadle/kernel.hpp>
 
 #include "base/check.hpp"
+#include "base/system.hpp"
 #include "compile/compile.hpp"
 #include "custom/launch.hpp"
 #include "custom/llvm_tool.hpp"
@@ -224,7 +225,7 @@ Profile Kernel::profile(const std::vector<Argument>& arguments, const LaunchOpti
 }
 
 void Kernel::save(const std::filesystem::path& path) const {
-  file::write_atomically(path, {state_->portable->file});
+  system::write_atomically(path, {state_->portable->file});
 }
 
 std::string Kernel::key() const { return custom::enrol(state_->portable); }

@@ -6,6 +6,7 @@
 
 #include "api/targets.hpp"
 #include "base/check.hpp"
+#include "base/system.hpp"
 #include "file/container.hpp"
 #include "frontends/onnx/importer.hpp"
 #include "graph/copy.hpp"
@@ -237,7 +238,7 @@ std::vector<std::string> save(file::Contents contents, const std::filesystem::pa
       leave_out(error);
     }
   }
-  file::write_atomically(path, file::encode(std::move(contents)));
+  system::write_atomically(path, file::encode(std::move(contents)));
   return held;
 }
 

@@ -4,6 +4,7 @@
 #include <treadle/kernel.hpp>
 
 #include "base/check.hpp"
+#include "base/system.hpp"
 #include "compile/compile.hpp"
 #include "custom/launch.hpp"
 #include "custom/llvm_tool.hpp"
@@ -146,13 +147,13 @@ std::string translate(const std::filesystem::path& input, const std::filesystem:
   check(all.size() == 1 || (through_llvm && !all.empty()),
         "name one of the model's kernels with --kernel: {}", names);
   if (through_llvm) {
-    file::write_atomically(output, {custom::export_kernels(all, form != "llvm"                ? "spv"
-                                                                : output.extension() == ".bc" ? "bc"
-                                                                                              : "ll")});
+    system::write_atomically(output, {custom::export_kernels(all, form != "llvm"                ? "spv"
+                                                                  : output.extension() == ".bc" ? "bc"
+                                                                                                : "ll")});
     return join(all, "\n", signature_of) + "\n";
   }
   const auto [code, description] = emit_one(all[0], options, capabilities);
-  file::write_atomically(output, {Bytes::copy_of(std::as_bytes(std::span(code)))});
+  system::write_atomically(output, {Bytes::copy_of(std::as_bytes(std::span(code)))});
   return description;
 }
 

@@ -1,10 +1,6 @@
 #include "base/bytes.hpp"
 
 #define XXH_INLINE_ALL
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -35,22 +31,6 @@ Bytes Bytes::held_by(const std::shared_ptr<void>& owner, std::span<std::byte> me
   return bytes;
 }
 
-Bytes Bytes::map_file(const std::filesystem::path& path) {
-  std::error_code problem;
-  const auto size = std::filesystem::file_size(path, problem);
-  check(!problem, "cannot read '{}': {}", path.string(), problem.message());
-  if (size == 0) return {};
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  void* data = file < 0 ? MAP_FAILED : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-  const int error = errno;
-  close(file);
-  check(data != MAP_FAILED, "cannot read '{}': {}", path.string(), std::generic_category().message(error));
-  Bytes bytes;
-  bytes.data_.reset(static_cast<std::byte*>(data), [size](void* start) { munmap(start, size); });
-  bytes.size_ = size;
-  return bytes;
-}
-
 Bytes Bytes::slice(std::size_t offset, std::size_t size) const {
   ensure(offset <= size_ && size <= size_ - offset, "a slice lies inside its bytes");
   Bytes part;
@@ -68,13 +48,6 @@ Bytes read_file(const std::filesystem::path& path) {
   file.read(reinterpret_cast<char*>(bytes.data()), static_cast<std::streamsize>(size));
   check(file.good(), "cannot read '{}': {}", path.string(), std::generic_category().message(errno));
   return bytes;
-}
-
-FileVersion::FileVersion(const std::filesystem::path& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0) return;
-  inode = status.st_ino;
-  state = {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
 }
 
 std::string digest(std::span<const std::byte> content) {

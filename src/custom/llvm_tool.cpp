@@ -1,12 +1,7 @@
 #include "custom/llvm_tool.hpp"
 
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include "base/check.hpp"
+#include "base/system.hpp"
 #include "file/container.hpp"
 #include "file/kernels.hpp"
 
@@ -18,11 +13,7 @@ namespace fs = std::filesystem;
 /// A folder for one run of the tool.
 class Run {
  public:
-  Run() {
-    std::string name = fs::temp_directory_path() / "treadle-XXXXXX";
-    check(mkdtemp(name.data()) != nullptr, "cannot make the folder '{}'", name);
-    folder = name;
-  }
+  Run() = default;
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   ~Run() {
@@ -32,39 +23,24 @@ class Run {
 
   /// Gives what the tool wrote to the file that is its first argument.
   Bytes operator()(const std::vector<std::string>& arguments) const {
-    Dl_info library{};
-    dladdr(reinterpret_cast<void*>(&read_kernel), &library);
-    const fs::path tool = fs::path(library.dli_fname).parent_path() / "../bin/treadle-llvm";
     const fs::path result = folder / "result";
     const fs::path messages = folder / "messages";
-    std::vector<const char*> words{tool.c_str(), result.c_str()};
-    for (const std::string& argument : arguments) words.push_back(argument.c_str());
-    words.push_back(nullptr);
-
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, messages.c_str(), O_WRONLY | O_CREAT, 0600);
-    pid_t child = 0;
-    const int failure =
-        posix_spawn(&child, words[0], &actions, nullptr, const_cast<char**>(words.data()), environ);
-    posix_spawn_file_actions_destroy(&actions);
-    check<UnsupportedError>(failure == 0,
+    std::vector<std::string> words{system::own_file().parent_path() / "../bin/treadle-llvm", result};
+    words.append_range(arguments);
+    const std::optional<int> code = system::run(words, messages);
+    check<UnsupportedError>(code.has_value(),
                             "this Treadle was built without LLVM; see docs/kernels.md for what to install");
-    int status = 0;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-    }
-    if (status == 0) return read_file(result);
+    if (code == 0) return read_file(result);
 
     const Bytes bytes = read_file(messages);
     std::string said(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     said.erase(said.find_last_not_of('\n') + 1);
-    const int code = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
     if (code == 1) throw InputError(said);
     check<UnsupportedError>(code != 127, "{}; docs/kernels.md says what to install", said);
     throw UnsupportedError(code == 2 ? said : "LLVM failed on this input: " + said);
   }
 
-  fs::path folder;
+  fs::path folder = system::make_temporary_folder();
 };
 
 }  // namespace
@@ -91,7 +67,7 @@ Bytes export_kernels(const std::vector<kernel::Definition>& definitions, const s
   std::vector<std::string> arguments{form};
   for (const kernel::Definition& definition : definitions) {
     arguments.push_back(run.folder / std::to_string(arguments.size()));
-    file::write_atomically(arguments.back(), {file::encode_kernel(definition)});
+    system::write_atomically(arguments.back(), {file::encode_kernel(definition)});
   }
   return run(arguments);
 }

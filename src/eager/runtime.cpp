@@ -1,11 +1,10 @@
 #include "eager/runtime.hpp"
 
-#include <pthread.h>
-
 #include <algorithm>
 
 #include "base/check.hpp"
 #include "base/parallel.hpp"
+#include "base/system.hpp"
 
 namespace treadle::aten {
 namespace {
@@ -105,7 +104,7 @@ Runtime& Runtime::open(const std::string& choice) {
   Runtime& runtime = registry().runtimes[&device];
   if (runtime.state_ != nullptr) return runtime;
   runtime.state_ = new State(device);
-  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  system::on_fork([] { forked = true; });
   // Registered after the driver has started, so this runs before the driver's own handlers.
   std::atexit(close_all);
   return runtime;

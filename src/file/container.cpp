@@ -1,21 +1,17 @@
 #include "file/container.hpp"
 
 #define XXH_INLINE_ALL
-#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "base/check.hpp"
 #include "base/parallel.hpp"
 
 namespace treadle::file {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr std::array<char, 8> kSignature{'\x89', 'T', 'R', 'E', 'A', 'D', 'L', 'E'};
 constexpr std::uint64_t kVersion = 1;
@@ -123,26 +119,6 @@ std::vector<Bytes> read_blobs(const Bytes& file, Json& manifest) {
           blob.data() - file.data());
   });
   return blobs;
-}
-
-void write_atomically(const fs::path& path, const std::vector<Bytes>& pieces) {
-  std::error_code ignored;
-  const fs::path target = fs::weakly_canonical(path, ignored);
-  const fs::file_status earlier = fs::status(target, ignored);
-  check(!fs::exists(earlier) || fs::is_regular_file(earlier), "cannot write '{}': it is not a file",
-        path.string());
-  const fs::path partial = target.parent_path() / format(".treadle-{:08x}.partial", std::random_device()());
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(partial.c_str(), "wbxe"), std::fclose);
-  if (file && fs::exists(earlier)) fs::permissions(partial, earlier.permissions(), ignored);
-  const auto write = [&](const Bytes& piece) {
-    return piece.size() == 0 || std::fwrite(piece.data(), piece.size(), 1, file.get()) == 1;
-  };
-  if (file && std::ranges::all_of(pieces, write) && std::fflush(file.get()) == 0 &&
-      fsync(fileno(file.get())) == 0 && std::rename(partial.c_str(), target.c_str()) == 0)
-    return;
-  const std::string reason = std::generic_category().message(errno);
-  if (file) fs::remove(partial, ignored);
-  fail("cannot write '{}': {}", path.string(), reason);
 }
 
 }  // namespace treadle::file

@@ -33,7 +33,4 @@ class BlobWriter {
 /// Checks every byte, and gives the blobs, which refer to `file`.
 std::vector<Bytes> read_blobs(const Bytes& file, Json& manifest);
 
-/// `path` holds either what it did before, or all of the pieces.
-void write_atomically(const std::filesystem::path& path, const std::vector<Bytes>& pieces);
-
 }  // namespace treadle::file

@@ -1,8 +1,6 @@
 // A file holds the digest of its content, and then the content.
 #include "runtime/disk_cache.hpp"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <atomic>
 #include <charconv>
@@ -12,6 +10,7 @@
 
 #include "base/check.hpp"
 #include "base/log.hpp"
+#include "base/system.hpp"
 #include "treadle/treadle.hpp"
 
 namespace treadle {
@@ -58,11 +57,7 @@ bool is_entry(const fs::path& path) {
 }  // namespace
 
 std::optional<fs::path> cache_path(std::string_view kind, std::string_view key) {
-  static const FileVersion build = [] {
-    Dl_info library{};
-    dladdr(reinterpret_cast<void*>(&cache_limit), &library);
-    return FileVersion(library.dli_fname);
-  }();
+  static const FileVersion build(system::own_file());
   for (const auto& [variable, below] :
        {std::pair("TREADLE_CACHE", ""), {"XDG_CACHE_HOME", "treadle"}, {"HOME", ".cache/treadle"}}) {
     if (const fs::path base = setting(variable); !base.empty() && cache_limit() > 0)

@@ -38,7 +38,7 @@ def models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, text in {
         "model": "(float[batch, 8] x) => (float[batch, 8] y) { y = Relu(x) }",
-        "loop": "(float[2, 8] state, float[2, 8] weights) => (float[2, 8] next) { next = Add(state, weights) }",
+        "loop": "(float[n, 8] state, float[n, 8] weights) => (float[] next) { next = Add(state, weights) }",
     }.items():
         onnx.save(parse_model(f'<ir_version: 10, opset_import: ["" : 20]> g {text}'), f"{name}.onnx")
 

@@ -1,8 +1,7 @@
-#include <dlfcn.h>
-
 #include <algorithm>
 
 #include "base/check.hpp"
+#include "base/system.hpp"
 #include "drivers/cuda/library.hpp"
 
 namespace treadle::drivers {
@@ -13,13 +12,12 @@ constexpr int kOldestDriver = 12040;
 constexpr int kOldestDevice = 75;
 
 Library load_library() {
-  void* handle = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  check<DeviceError>(handle != nullptr, "cuda: NVIDIA's driver, libcuda.so.1, is not installed");
+  const auto opened = system::Library::open(system::kCudaLibrary);
+  check<DeviceError>(opened.has_value(), "cuda: NVIDIA's driver, {}, is not installed", system::kCudaLibrary);
   Library library{};
-  const auto find = [&]<class Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(handle, name));
-    check<DeviceError>(function != nullptr, "cuda: the driver lacks {}; it must be for CUDA 12.4 or later",
-                       name);
+  const auto find = [&](auto& function, const char* name) {
+    check<DeviceError>(opened->find(function, name),
+                       "cuda: the driver lacks {}; it must be for CUDA 12.4 or later", name);
   };
 #define TREADLE_QUOTE(name) #name
 #define TREADLE_FIND(name) find(library.name, TREADLE_QUOTE(name));

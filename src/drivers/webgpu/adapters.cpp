@@ -1,10 +1,9 @@
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <bit>
 
 #include "base/check.hpp"
 #include "base/log.hpp"
+#include "base/system.hpp"
 #include "drivers/webgpu/library.hpp"
 
 namespace treadle::drivers {
@@ -13,20 +12,16 @@ namespace {
 
 Library load_library() {
   const std::string named = setting("TREADLE_WEBGPU_LIBRARY");
-  const std::string path = named.empty() ? "libwgpu_native.so" : named;
-  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) fail<DeviceError>("webgpu: {}", static_cast<const char*>(dlerror()));
+  const std::string path = named.empty() ? system::kWebGpuLibrary : named;
+  const auto opened = system::Library::open(path);
+  if (!opened) fail<DeviceError>("webgpu: {}", opened.error());
   Library library{};
-  const auto find = [&]<class Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(handle, name));
-    return function != nullptr;
-  };
 #define TREADLE_FIND(name) \
-  check<DeviceError>(find(library.name, "wgpu" #name), "webgpu: '{}' lacks wgpu" #name, path);
+  check<DeviceError>(opened->find(library.name, "wgpu" #name), "webgpu: '{}' lacks wgpu" #name, path);
   TREADLE_WEBGPU_FUNCTIONS(TREADLE_FIND)
 #undef TREADLE_FIND
-  find(library.DeviceCreateShaderModuleTrusted, "wgpuDeviceCreateShaderModuleTrusted");
-  find(library.QueueGetTimestampPeriod, "wgpuQueueGetTimestampPeriod");
+  opened->find(library.DeviceCreateShaderModuleTrusted, "wgpuDeviceCreateShaderModuleTrusted");
+  opened->find(library.QueueGetTimestampPeriod, "wgpuQueueGetTimestampPeriod");
   return library;
 }
 
