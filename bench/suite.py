@@ -110,7 +110,7 @@ def main() -> int:
     parser.add_argument(
         "workloads",
         nargs="*",
-        help=f"suite (the default), others, models, or any of {list(workloads.WORKLOADS)}",
+        help=f"suite (the default), others, wide, models, or any of {list(workloads.WORKLOADS)}",
     )
     parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=usable)
     parser.add_argument("--seconds", type=float, default=0.5, help="how long to time each contestant")
@@ -118,7 +118,12 @@ def main() -> int:
     parser.add_argument("--json", type=Path, help="write every measurement here")
     parser.add_argument("--chart", type=Path, help="draw the times in this .svg or .png file")
     arguments = parser.parse_args()
-    sets = {"suite": workloads.SUITE, "others": workloads.OTHERS, "models": workloads.MODELS}
+    sets = {
+        "suite": workloads.SUITE,
+        "others": workloads.OTHERS,
+        "wide": workloads.WIDE,
+        "models": workloads.MODELS,
+    }
     names = [name for given in arguments.workloads or ["suite"] for name in sets.get(given, [given])]
     if unknown := [name for name in names if name not in workloads.WORKLOADS]:
         parser.error(f"unknown workloads: {unknown}")

@@ -82,6 +82,59 @@ OTHERS = {
     "gpt2-3x333": Workload(GPT2, 3, 333),
     "bert-7x45": Workload(BERT, 7, 45),
 }
+
+
+def text(family: str, **settings: object) -> Callable[[str], torch.nn.Module]:
+    """With the attention that the family prefers."""
+    config = transformers.AutoConfig.for_model(family, **settings)
+    return lambda attention: FirstOutput(transformers.AutoModel.from_config(copy.deepcopy(config)))
+
+
+DECODER = {"hidden_size": 768, "intermediate_size": 2048, "num_hidden_layers": 8, "use_cache": False}
+# A survey of architectures, to find the worst gap.
+WIDE = {
+    **{
+        name: Workload(from_timm(name), batch, pixels=pixels)
+        for name, batch, pixels in (
+            ("efficientnet_b0", 3, 224),
+            ("regnety_008", 6, 224),
+            ("densenet121", 2, 224),
+            ("inception_v3", 1, 299),
+            ("vgg11", 2, 224),
+            ("ghostnet_100", 5, 224),
+            ("resnest14d", 3, 224),
+            ("swin_tiny_patch4_window7_224", 2, 224),
+            ("mixer_s16_224", 3, 224),
+            ("poolformer_s12", 2, 224),
+            ("mobilevit_xs", 3, 256),
+            ("levit_128s", 5, 224),
+            ("pvt_v2_b0", 2, 224),
+            ("xcit_nano_12_p16_224", 3, 224),
+        )
+    },
+    "distilbert": Workload(text("distilbert"), 5, 77),
+    "albert": Workload(
+        text("albert", hidden_size=768, num_attention_heads=12, intermediate_size=3072), 2, 150
+    ),
+    "deberta": Workload(
+        text(
+            "deberta-v2",
+            hidden_size=384,
+            num_attention_heads=6,
+            intermediate_size=1536,
+            num_hidden_layers=6,
+            relative_attention=True,
+            pos_att_type=["p2c", "c2p"],
+            position_buckets=256,
+        ),
+        3,
+        99,
+    ),
+    "mpnet": Workload(text("mpnet"), 2, 61),
+    "modernbert": Workload(text("modernbert", num_hidden_layers=6), 1, 301),
+    "llama": Workload(text("llama", num_attention_heads=12, num_key_value_heads=4, **DECODER), 2, 211),
+    "gpt-neox": Workload(text("gpt_neox", num_attention_heads=8, **DECODER), 3, 90),
+}
 # Published models: each one's name on the hub, class, settings and inputs.
 PUBLISHED = {
     "minilm": (
@@ -113,7 +166,7 @@ MODELS = {
     "detr": Workload(SEEDED["detr"], 1, pixels=320),
     "wav2vec2": Workload(SEEDED["wav2vec2"], 1, signal=(32000,)),
 }
-WORKLOADS = SUITE | OTHERS | MODELS
+WORKLOADS = SUITE | OTHERS | WIDE | MODELS
 
 
 def with_published_weights(name: str) -> torch.nn.Module:
@@ -129,7 +182,7 @@ def seeded_model(workload: Workload, attention: str) -> torch.nn.Module:
     model = workload.build(attention)
     with torch.no_grad():
         for parameter in model.parameters():
-            if parameter.ndim == 1:
+            if parameter.ndim == 1 or not parameter.any():
                 parameter.add_(torch.randn_like(parameter) * 0.02)
         # Batch norms need the statistics of their inputs, or activations outgrow float16.
         norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]

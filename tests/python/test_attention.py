@@ -1,7 +1,7 @@
-"""Attention as training spells it: with factors after the softmax, and with the weights transposed."""
+"""Attention as models and training spell it: regrouped, with factors, and with the weights transposed."""
 
 import pytest
-from harness import Graph, bf16, check, f16, kernel_names, normal
+from harness import Graph, bf16, check, f16, i64, kernel_names, normal
 from test_ptx import ARCHITECTURES, assemble
 
 
@@ -40,3 +40,26 @@ def test_gradients_assemble(architecture, tmp_path):
     for dtype, sizes in ((f16, (77, 45, 24)), (bf16, (512, 512, 64)), (f16, (300, 300, 128))):
         g, outputs = gradients(dtype, *sizes)
         assemble(g.model(*outputs), architecture, tmp_path)
+
+
+@pytest.mark.parametrize("back_early", [False, True])
+def test_a_mask_for_each_window(back_early, driver):
+    g = Graph()
+    q, k, v = (g.input(normal(6, 2, 20, 16, seed=seed) / 2) for seed in range(3))
+    scores = g.Reshape(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), i64([2, 3, 2, 20, 20]))
+    logits, back = g.Add(scores, normal(3, 1, 20, 20)), i64([6, 2, 20, 20])
+    weights = g.Softmax(g.Reshape(logits, back)) if back_early else g.Reshape(g.Softmax(logits), back)
+    assert len(kernel_names(check(g, g.MatMul(weights, v), driver, steps=4), g.feeds)) == 1
+
+
+def test_projections_that_are_rotated_share_a_product(driver):
+    g = Graph()
+    x = g.input(normal(10, 32) / 6)
+
+    def rotated(width):
+        heads = g.Transpose(g.Reshape(g.MatMul(x, normal(32, width)), i64([10, -1, 8])), perm=[1, 0, 2])
+        low, high = g.Split(heads, axis=2, num_outputs=2, outputs=2)
+        return g.Add(g.Mul(heads, normal(10, 8)), g.Concat(g.Neg(high), low, axis=2))
+
+    names = kernel_names(check(g, [rotated(32), rotated(16)], driver, steps=4), g.feeds)
+    assert sum(name.startswith("product") for name in names) == 1

@@ -39,11 +39,15 @@ std::optional<Layer> layer_at(Value node, Users& users) {
     layer.bias = view(addend, row, axes_of(row));
     if (!is_steady(layer.bias) || broadcast(layer.bias, node->shape) != addend) return std::nullopt;
   }
-  // Any other elementwise work would lose its place in the product's epilogue.
+  // Any other elementwise work would lose its place in the product's epilogue. What is sliced, as for a
+  // rotation, has no epilogue.
+  const bool is_sliced = std::ranges::any_of(users[layer.result], [](Value user) {
+    return user->kind == Kind::View && proves_less(user->count(), user->inputs[0]->count());
+  });
   const bool only_viewed = std::ranges::all_of(users[layer.result], [](Value user) {
     return user->kind == Kind::View || user->widens() || user->is_anchor();
   });
-  return only_viewed && !users[layer.result].empty() ? std::optional(layer) : std::nullopt;
+  return (only_viewed || is_sliced) && !users[layer.result].empty() ? std::optional(layer) : std::nullopt;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 
 #include "graph/attention.hpp"
 #include "graph/fold.hpp"
@@ -90,6 +91,44 @@ std::optional<Weights> match(Value x) {
 
 bool ends_chain(Value x) { return x->kind != Kind::Map && !is_mask(x); }
 
+/// Whether `x` only splits or joins the axes before the last two.
+bool regroups(Value x) {
+  return only_reshapes(x) && x->rank() >= 2 && x->inputs[0]->rank() >= 2 &&
+         std::equal(x->shape.end() - 2, x->shape.end(), x->inputs[0]->shape.end() - 2);
+}
+
+/// `x` with the leading axes of `shape`.
+Value regrouped(Value x, Shape shape) {
+  std::copy(x->shape.end() - 2, x->shape.end(), shape.end() - 2);
+  return reshape(x, shape);
+}
+
+Value batched_product(Value left, Value right) {
+  Shape shape = left->shape;
+  shape.back() = right->shape[right->rank() - 2];
+  std::vector roles(shape.size() - 2, Role::Batch);
+  roles.append_range(std::array{Role::Row, Role::Column});
+  return contract(left, right, shape, roles);
+}
+
+/// The same logits, with all that follows from a product in their shape. Models regroup heads or windows to
+/// add a mask.
+Value in_one_shape(Value logits) {
+  std::map<Value, Value> moved;
+  for (const Value x : reachable({logits}, [](Value y) { return y->kind != Kind::Map && !regroups(y); })) {
+    const auto now = [&](Value y) { return moved.contains(y) ? moved[y] : reshape(y, logits->shape); };
+    if (is_matmul(x)) {
+      const auto side = [&](int i) { return regrouped(with_all_batches(x, i), logits->shape); };
+      moved[x] = x->shape == logits->shape ? x : batched_product(side(0), side(1));
+    } else if ((x->kind == Kind::Map || regroups(x)) &&
+               std::ranges::any_of(x->inputs, [&](Value y) { return moved.contains(y); })) {
+      const Values inputs(std::from_range, x->inputs | std::views::transform(now));
+      moved[x] = x->kind == Kind::Map ? map(x->fn, x->dtype, inputs) : inputs[0];
+    }
+  }
+  return moved.contains(logits) ? moved[logits] : logits;
+}
+
 /// Takes the first product out of each of an Attention's expressions, and leaves Scores in its place.
 class Extractor {
  public:
@@ -163,10 +202,17 @@ void normalize_by(Value statistics, AttentionParts& parts) {
 Value recover(Value node, const AttentionFits& fits) {
   if (!is_matmul(node) || node->inputs[0]->rank() != node->rank()) return node;
   const Value left = node->inputs[0];
+  if (regroups(left) && match(left->inputs[0])) {
+    const Value product =
+        batched_product(left->inputs[0], regrouped(with_all_batches(node, 1), left->inputs[0]->shape));
+    const Value fused = recover(product, fits);
+    return fused == product ? node : reshape(fused, node->shape);
+  }
   const bool transposes = left->kind == Kind::View && transposed(left) == left->inputs[0];
   const auto weights = match(transposes ? left->inputs[0] : left);
   if (!weights || (transposes && weights->removes_nan)) return node;
-  const Value logits = logits_of(weights->softmax);
+  Value logits = logits_of(weights->softmax);
+  if (std::ranges::none_of(reachable({logits}, ends_chain), is_matmul)) logits = in_one_shape(logits);
   const auto is_other_product = [&](Value x) { return is_matmul(x) && x->dtype != node->dtype; };
   const DType dtype = std::ranges::any_of(reachable({logits, weights->factors}, ends_chain), is_other_product)
                           ? DType::F32
