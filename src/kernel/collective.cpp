@@ -1,7 +1,5 @@
 #include "kernel/collective.hpp"
 
-#include "kernel/value.hpp"
-
 namespace treadle::kernel {
 
 Values Collective::combine(Values state, int stride, int count, const Combine& combine) {
@@ -36,9 +34,7 @@ std::pair<Values, Values> Collective::scan(Values state, Values none, int count,
 
 void Collective::sum_to_first(Values shares, int count, const std::function<void(const Values&)>& body) {
   const int near = subgroup_ > 0 ? std::min(count, subgroup_) : count;
-  for (Value& share : shares)
-    share =
-        combine({share}, 1, near, [](const Values& a, const Values& b) { return Values{a[0] + b[0]}; })[0];
+  for (Value& share : shares) share = combine({share}, 1, near, added)[0];
   const Sym thread = b_.thread();
   const auto slot = [&](int64_t i, int other) {
     return b_.index((thread / near + other) * std::ssize(shares) + i);

@@ -1,9 +1,15 @@
 #pragma once
 
-#include "kernel/builder.hpp"
+#include "kernel/value.hpp"
 
 #pragma GCC visibility push(default)
 namespace treadle::kernel {
+
+/// The combination that sums.
+inline Values added(Values a, const Values& b) {
+  for (std::size_t i = 0; i < a.size(); ++i) a[i] = a[i] + b[i];
+  return a;
+}
 
 /// Combines values across threads: by shuffles inside a subgroup, and through shared memory beyond one.
 class Collective {

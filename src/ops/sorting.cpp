@@ -17,6 +17,8 @@ Value count_before(Value zeros, int64_t length, const std::function<Value(Value 
   return length == 0 ? count : count + cast(comes_before(count), DType::I32);
 }
 
+Value keys_of(Value x, bool descending) { return descending ? ~ordered_keys(x) : ordered_keys(x); }
+
 /// Keys of 64 bits are sorted by their low words, and then by their high ones.
 Value order_of(Value keys, int axis) {
   if (keys->shape[axis] == 1) return graph::full(*keys->graph, keys->shape, Scalar::of_int(DType::I32, 0));
@@ -28,37 +30,41 @@ Value order_of(Value keys, int axis) {
 
 /// The first `count` of the order along the last axis. They lie in the `count` runs whose least keys come
 /// first, so a long row needs one pass and a few short sorts.
-Value first_of(Value keys, const Sym& count) {
+Value first_of(Value x, const Sym& count, bool descending) {
   constexpr int64_t kShortRow = 2048;
-  const int last = keys->rank() - 1;
-  const Sym& length = keys->shape[last];
+  const int last = x->rank() - 1;
+  const Sym& length = x->shape[last];
   const int64_t all = estimate(length, 1 << 16);
+  const auto by_sorting = [&](Value keys) { return graph::slice(order_of(keys, last), last, 0, count); };
   if (!count.is_constant() || count == 0 || all <= std::max(kShortRow, count.constant() * 16))
-    return graph::slice(order_of(keys, last), last, 0, count);
+    return by_sorting(keys_of(x, descending));
 
-  const auto width =
+  const int64_t width =
       std::llround(std::sqrt(static_cast<double>(all) / static_cast<double>(count.constant())));
-  Shape runs = keys->shape;
+  Shape runs = x->shape;
   runs.back() = max(ceil_div(length, width), count);
   runs.emplace_back(width);
   Coordinates at = axes_of(runs);
   at[last] = at[last] * width + at.back();
   at.pop_back();
-  const Value cut = graph::view(keys, runs, at, {{length - 1 - at[last]}, Scalar::highest(keys->dtype)});
+  const Sym exists = length - 1 - at[last];
+  const Value keys = keys_of(graph::view(x, runs, at, {{exists}, Scalar::of_int(x->dtype, 0)}), descending);
+  const Scalar highest = Scalar::highest(keys->dtype);
+  const Value cut = graph::view(keys, runs, axes_of(runs), {{exists}, highest});
   const Value least = squeeze(ops::reduce(Reduction::Min, cut, {-1}), {-1});
   // A dynamic length would keep the next rounds from ever ending.
-  Value best =
-      length.is_constant() ? first_of(least, count) : graph::slice(order_of(least, last), last, 0, count);
-  best = gather_elements(best, order_of(best, last), last);
+  const Value best = length.is_constant() ? first_of(least, count, false) : by_sorting(least);
+  const auto size = static_cast<double>(width);
+  const Value starts = gather_elements(best, order_of(best, last), last) * size;
 
-  runs[last] = count;
-  Shape flat = keys->shape;
+  Shape flat = x->shape;
   flat.back() = count * width;
-  const Value candidates =
-      graph::stored(ops::reshape(gather_elements(cut, expand(unsqueeze(best, {-1}), runs), last), flat));
-  const Value chosen = first_of(candidates, count);
-  const Value size = like(chosen, static_cast<double>(width));
-  return gather_elements(best, chosen / size, last) * size + apply(Fn::Rem, {chosen, size});
+  const Value place = ops::reshape(unsqueeze(starts, {-1}) + graph::iota(*x->graph, DType::I32, width), flat);
+  const Value end = graph::symbols(*x->graph, DType::I32, {}, {length - 1});
+  const Value candidates = where(less(end, place), graph::full(*x->graph, {}, highest),
+                                 keys_of(gather_elements(x, minimum(place, end), last), descending));
+  const Value chosen = first_of(graph::stored(candidates), count, false);
+  return gather_elements(starts, chosen / size, last) + apply(Fn::Rem, {chosen, like(chosen, size)});
 }
 
 }  // namespace
@@ -71,8 +77,7 @@ Value ordered_keys(Value x) {
 }
 
 Value arg_sort(Value x, int64_t axis, bool descending) {
-  return cast(order_of(descending ? ~ordered_keys(x) : ordered_keys(x), normalize_axis(axis, x->rank())),
-              DType::I64);
+  return cast(order_of(keys_of(x, descending), normalize_axis(axis, x->rank())), DType::I64);
 }
 
 Value arg_top(Value x, int64_t axis, const Sym& count, bool largest) {
@@ -81,8 +86,9 @@ Value arg_top(Value x, int64_t axis, const Sym& count, bool largest) {
   check(!proves_less(count, 0) && !proves_less(length, count),
         "k = {} is out of range for an axis of length {}", count, length);
   x->graph->require(length - count);
-  const Value keys = move_axis(largest ? ~ordered_keys(x) : ordered_keys(x), along, x->rank() - 1);
-  const Value first = count == 1 ? ops::reduce(Reduction::ArgMin, keys, {-1}) : first_of(keys, count);
+  const Value rows = move_axis(x, along, x->rank() - 1);
+  const Value first = count == 1 ? ops::reduce(Reduction::ArgMin, keys_of(rows, largest), {-1})
+                                 : first_of(rows, count, largest);
   return cast(move_axis(first, x->rank() - 1, along), DType::I64);
 }
 

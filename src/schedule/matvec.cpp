@@ -275,9 +275,7 @@ class Matvec {
     const Values share = over_depth(1, 2, [&](const Sym& k) {
       return Values{std::ranges::fold_left_first(read(line, k), std::plus()).value()};
     });
-    return statistics_[element] =
-               collective_.combine(share, 1, strategy_.team,
-                                   [](const Values& a, const Values& b) { return Values{a[0] + b[0]}; })[0];
+    return statistics_[element] = collective_.combine(share, 1, strategy_.team, kernel::added)[0];
   }
 
   const Group& group_;

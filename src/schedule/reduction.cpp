@@ -68,7 +68,7 @@ Problem problem_of(const Group& group) {
   return problem;
 }
 
-int power_of_two(int64_t at_least, int most) {
+int next_power_of_two(int64_t at_least, int most) {
   return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<int64_t>(at_least, 1, most))));
 }
 
@@ -82,24 +82,24 @@ int most_threads(const Problem& problem, const kernel::Capabilities& capabilitie
 Strategy choose(const Problem& problem, int64_t rows, int64_t runs,
                 const kernel::Capabilities& capabilities) {
   const int64_t busy = capabilities.cores * 512;  // Threads that keep the device's memory at work.
-  int team = power_of_two(std::min(runs / 2, busy * 7 / 8 / rows), kMaxThreads);
-  int teams = power_of_two(rows, kMaxThreads / team);
+  int team = next_power_of_two(std::min(runs / 2, busy * 7 / 8 / rows), kMaxThreads);
+  int teams = next_power_of_two(rows, kMaxThreads / team);
   if (problem.across) {
     // Eight threads side by side read a whole cache line.
-    team = runs <= 9 ? 1 : std::min(team, kMaxThreads / power_of_two(rows, 8));
-    teams = power_of_two(rows, std::max(kMaxThreads / team / (rows * team < busy ? 2 : 1), 8));
+    team = runs <= 9 ? 1 : std::min(team, kMaxThreads / next_power_of_two(rows, 8));
+    teams = next_power_of_two(rows, std::max(kMaxThreads / team / (rows * team < busy ? 2 : 1), 8));
     teams = std::min(teams, kMaxThreads / team);
   } else {
     // A team reads whole cache lines, and a thread has few enough elements to keep them.
-    team = std::max({team, power_of_two(runs / 2, 8), power_of_two(runs / 4, kMaxThreads),
-                     power_of_two(runs / 16, most_threads(problem, capabilities))});
-    teams = power_of_two(rows, std::max(kMaxThreads / 2 / team, 1));
+    team = std::max({team, next_power_of_two(runs / 2, 8), next_power_of_two(runs / 4, kMaxThreads),
+                     next_power_of_two(runs / 16, most_threads(problem, capabilities))});
+    teams = next_power_of_two(rows, std::max(kMaxThreads / 2 / team, 1));
   }
   const int64_t steps = runs / team;
   const int64_t parts = steps < 32 || (steps < 256 && rows * team * 2 > busy)
                             ? 1
                             : std::min(steps / 8, 4 * busy / (rows * team));
-  return {team, teams, parts < 4 ? 1 : power_of_two(parts / 2 + 1, 1024)};
+  return {team, teams, parts < 4 ? 1 : next_power_of_two(parts / 2 + 1, 1024)};
 }
 
 /// One launch. With several parts, each reduction takes a launch that leaves partial states in scratch

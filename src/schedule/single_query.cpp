@@ -16,6 +16,7 @@
 namespace treadle::schedule {
 namespace {
 
+using kernel::added;
 using kernel::Builder;
 using kernel::Value;
 using kernel::Values;
@@ -49,11 +50,6 @@ struct Partial {
     for (Value& sum : sums) sum = sum * factor;
   }
 };
-
-Values added(Values a, const Values& b) {
-  std::ranges::transform(a, b, a.begin(), std::plus());
-  return a;
-}
 
 class SingleQuery {
  public:

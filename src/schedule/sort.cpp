@@ -12,6 +12,7 @@ namespace treadle::schedule {
 namespace {
 
 using kernel::Access;
+using kernel::added;
 using kernel::Builder;
 using kernel::Value;
 using kernel::Values;
@@ -20,11 +21,6 @@ constexpr int kThreads = kernel::Capabilities::kMaxThreads;
 constexpr int kDigits = kThreads;
 constexpr int kPasses = 4;
 constexpr DType kWord = DType::U32;
-
-Values added(Values a, const Values& b) {
-  std::ranges::transform(a, b, a.begin(), std::plus());
-  return a;
-}
 
 /// The elements of one workgroup's tile, of which each thread has a few.
 class Tile {
@@ -214,6 +210,7 @@ class Radix {
   kernel::Kernel move(int pass) const {
     Launch in(*this, "sort_move");
     Builder& b = in.b;
+    b.kernel().resident = 3;
     Tile tile(b, items_, subgroup_);
     const Values striped = tile.places(&Tile::striped);
     const Values blocked = tile.places(&Tile::blocked);

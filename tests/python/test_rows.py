@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import Graph, f16, f32, i32, i64, integers, load, normal
+from harness import CHROMIUM, Graph, f16, f32, i32, i64, integers, load, normal
 from op_table import Case, In, floats, ints, vector
 from test_ops import check_case
 
@@ -56,6 +56,11 @@ def test_rows(case, target):
 @each_case
 def test_rows_of_dynamic_length(case, driver):
     check_case(case, driver, dynamic=True)
+
+
+@pytest.mark.parametrize("number", [1, 3, 8, -1])
+def test_rows_in_a_browser(number):
+    check_case(ROW_CASES[number], CHROMIUM, dynamic=False)
 
 
 def test_one_plan_sorts_any_length(driver):

@@ -18,6 +18,12 @@ def test_any_length(length):
     assert_transforms(lambda x: torch.fft.irfft(torch.fft.rfft(x) * 1j, length) + x, torch.randn(length))
 
 
+@pytest.mark.parametrize(("length", "passes"), [(360, 1), (4096, 2)])
+def test_a_transform_copies_nothing(length, passes):
+    x = torch.randn(3, length, dtype=torch.complex64).to("treadle")
+    assert len(torch.treadle.profile(lambda: torch.fft.ifft(x)).launches) == passes
+
+
 def test_a_spectrogram_and_back():
     x = torch.randn(2, 2000)
 

@@ -89,9 +89,12 @@ void add_result(Imported& imported, const Argument& result, Order order) {
   value = graph::permute(value, order);
   if (result.imaginary) {
     check<UnsupportedError>(value->dtype != DType::BF16, "there are no complex tensors of bfloat16");
-    const Value is_first = ops::equal(ops::places(imported.graph, {2}, 0, DType::I32), 0);
-    value = ops::where(is_first, ops::unsqueeze(value, {-1}),
-                       ops::unsqueeze(graph::permute(result.imaginary->tensor, order), {-1}));
+    const Values parts{ops::unsqueeze(value, {-1}),
+                       ops::unsqueeze(graph::permute(result.imaginary->tensor, order), {-1})};
+    value = ops::concat(parts, -1);
+    // Unless the parts lie in pairs already, a choice computes both together.
+    if (value->kind == graph::Kind::Concat)
+      value = ops::where(ops::equal(ops::places(imported.graph, {2}, 0, DType::I32), 0), parts[0], parts[1]);
   }
   imported.graph.outputs.push_back({format("result {}", imported.results.size() - 1), value});
 }
