@@ -68,7 +68,8 @@ set(generated "${CMAKE_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")
 add_custom_command(
   OUTPUT "${generated}/onnx.upb.h" "${generated}/onnx.upb_minitable.c"
-  COMMAND "${PROTOC}" -I "${ONNX_FOLDER}" "--upb_out=${generated}" "--upb_minitable_out=${generated}" onnx.proto
+  COMMAND "${PROTOC}" -I "${ONNX_FOLDER}" "--upb_out=${generated}" "--upb_minitable_out=${generated}"
+          "--plugin=${PROTOC}-gen-upb" "--plugin=${PROTOC}-gen-upb_minitable" onnx.proto
   DEPENDS "${ONNX_FOLDER}/onnx.proto")
 add_custom_command(
   OUTPUT "${generated}/onnx_functions.c"

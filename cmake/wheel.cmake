@@ -21,6 +21,7 @@ install(CODE [[
     file(READ_ELF "${binary}" RPATH old RUNPATH new)
     set(folders ${old} ${new})
     list(FILTER folders INCLUDE REGEX "^[$]ORIGIN")
+    list(REMOVE_DUPLICATES folders)
     list(JOIN folders ":" folders)
     file(RPATH_SET FILE "${binary}" NEW_RPATH "${folders}")
   endforeach()
