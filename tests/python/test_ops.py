@@ -93,7 +93,7 @@ def test_op_through_a_file(case, target, dynamic):
 def test_every_op_is_tested_and_documented():
     """An op with no row here gets the first and the last of ONNX's own tests of it."""
     tables = "".join(path.read_text() for path in (ROOT / "src/frontends/onnx").glob("table_*.cpp"))
-    supported = set(re.findall(r'^      \{"(?:[a-z.]+)?([A-Z]\w+)",', tables, re.MULTILINE))
+    supported = set(re.findall(r'(?:^      |\}, )\{"(?:[a-z.]+)?([A-Z]\w+)",', tables, re.MULTILINE))
     with_rows = {case.op for case in CASES + LANGUAGE_CASES + FURTHER_CASES} | set(REDUCTIONS)
     assert with_rows <= supported
     elsewhere = {*test_random.OPS, *re.findall(r"\w*(?:Sequence|Optional)\w*", test_control.SEQUENCES)}
