@@ -57,6 +57,14 @@ def test_the_product_of_elements_stays_sparse():
     assert product.coalesce().values().tolist() == [0, 15, 0]
 
 
+@pytest.mark.parametrize("layout", LAYOUTS[:2], ids=str)
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.float16, torch.int64], ids=str)
+def test_products_of_other_dtypes(dtype, layout):
+    a, b = ((thin(*shape) * 3).round() for shape in ((7, 9), (9, 4)))
+    a, b = (x.to(dtype) + (x.flip(0) * 1j if dtype.is_complex else 0) for x in (a, b))
+    assert torch.equal((a.to_sparse(layout=layout).to("treadle") @ b.to("treadle")).cpu(), a @ b)
+
+
 def test_repeated_entries_add_up():
     x = torch.sparse_coo_tensor([[2, 0, 2], [1, 1, 1]], [1.0, 2, 4], (3, 2), device="treadle").coalesce()
     assert (x.indices().tolist(), x.values().tolist()) == ([[0, 2], [1, 1]], [2, 5])

@@ -142,6 +142,20 @@ Argument converted(Call& in, const Row& row) {
   return real.tensor | in.convert(*in.argument(in.has("src") ? 1 : 0).imaginary, DType::Bool);
 }
 
+/// An op that is linear in each of two arguments multiplies their parts as it does real numbers.
+Argument bilinear(Call& in, const Row& row, std::string_view first, std::string_view second) {
+  const auto of_parts = [&](bool first_imaginary, bool second_imaginary) {
+    Call real = in.with([&](const std::string& name, const Argument& given) {
+      const bool imaginary = (name == first && first_imaginary) || (name == second && second_imaginary);
+      return imaginary ? imaginary_part(in, given) : given;
+    });
+    return row(real).tensor;
+  };
+  const Value product = of_parts(false, false);
+  return joined({product - of_parts(true, true), of_parts(false, true) + of_parts(true, false)},
+                product->dtype);
+}
+
 Argument of_moduli(Call& in, const Row& row) {
   const Argument moduli = arithmetic(1, modulus)(in);
   Call real = in.with(
@@ -231,6 +245,8 @@ Argument call_complex(std::string_view op, Call& in, const Row& real_row) {
   if (kReady.contains(op) || op.starts_with("sym_")) return real_row(in);
   if (op == "copy" || op == "_to_copy") return converted(in, real_row);
   if (op == "linalg_vector_norm" || op == "norm") return of_moduli(in, real_row);
+  if (op == "treadle::sampled_product") return bilinear(in, real_row, "a", "b");
+  if (op == "treadle::sparse_product") return bilinear(in, real_row, "values", "dense");
   const bool stays_complex = !in.has("dtype") || (op != "view" && is_complex(in.integer("dtype")));
   if (kByParts.contains(op) && stays_complex && !in.argument("alpha").imaginary)
     return part_by_part(in, real_row);
