@@ -98,7 +98,7 @@ std::string CacheEntry::read() const {
   std::ostringstream file;
   file << std::ifstream(path_, std::ios::binary).rdbuf();
   const std::string entry = file.str();
-  const std::string content = entry.substr(std::min(entry.size(), digest_of("").size()));
+  std::string content = entry.substr(std::min(entry.size(), digest_of("").size()));
   if (!entry.starts_with(digest_of(content))) return "";
   std::error_code ignored;
   fs::last_write_time(path_, fs::file_time_type::clock::now(), ignored);
@@ -116,7 +116,8 @@ void CacheEntry::write(const std::string& content) const {
 
   // Listing the cache takes long, so it waits until a process has added a sixteenth of the limit.
   static std::atomic<int64_t> until_trimmed = 0;
-  if ((until_trimmed -= round_up(std::ssize(content), 4096)) >= 0) return;
+  until_trimmed -= round_up(std::ssize(content), 4096);
+  if (until_trimmed >= 0) return;
   until_trimmed = cache_limit() / 16;
   trim_cache();
 }

@@ -32,7 +32,7 @@ Row arithmetic(int operands, Result (*body)(Args...)) {
     std::vector<Argument> given;
     for (int i = 0; i < operands; ++i) given.push_back(in.argument(i));
     const DType dtype = in.floating(in.promoted(given));
-    const Argument result = [&]<int... I>(std::integer_sequence<int, I...>) {
+    Argument result = [&]<int... I>(std::integer_sequence<int, I...>) {
       return joined(body(operand(in, I, dtype)...), dtype);
     }(std::make_integer_sequence<int, sizeof...(Args)>());
     for (int i = operands - 1; i >= 0; --i) {
