@@ -1,10 +1,13 @@
 #include <algorithm>
 
+#include "base/check.hpp"
 #include "graph/primitives.hpp"
 
 namespace treadle::graph {
 
 Value view(Value x, Shape shape, Coordinates index, ViewOptions options) {
+  check(index.size() == x->shape.size(), "expected a tensor of rank {}, not shape {}", index.size(),
+        shape_text(x->shape));
   Graph& graph = *x->graph;
   auto& conditions = options.conditions;
   if (product(shape) == 0) return constant(graph, x->dtype, shape, {});

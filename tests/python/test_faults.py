@@ -170,7 +170,7 @@ def test_memory_stays_flat_as_shapes_change(runs, driver):
         return resident_bytes(), model.statistics().device_bytes
 
     model.run({x: data})
-    host, device = used_after(1000)
+    host, device = used_after(runs // 2)  # The holes in the heap take a while to settle.
     later_host, later_device = used_after(runs)
     assert later_device == device
     assert later_host - host < 4 << 20

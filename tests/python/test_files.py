@@ -188,6 +188,10 @@ def test_weights_past_two_gibibytes(tmp_path):
             "MaxPool 'y': strides must be positive",
         ),
         (
+            "(float[1, 2, 4] x, float[2, 1, 2] w, float[1, 1] b) => (y) { y = ConvTranspose(x, w, b) }",
+            "ConvTranspose 'y': expected a tensor of rank 1",
+        ),
+        (
             "(float[1, 2, 12] x, float[1, 1, 4, 4] past, int32[3] ends, int32 all) => (y) { y = "
             "com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>"
             '(x, "", "", past, past, ends, all) }',
