@@ -83,7 +83,7 @@ Value arg_sort(Value x, int64_t axis, bool descending) {
 Value arg_top(Value x, int64_t axis, const Sym& count, bool largest) {
   const int along = normalize_axis(axis, x->rank());
   const Sym& length = x->shape[along];
-  check(!proves_less(count, 0) && !proves_less(length, count),
+  check(!proves_less(count, 0) && !proves_less(min(length, std::numeric_limits<std::int32_t>::max()), count),
         "k = {} is out of range for an axis of length {}", count, length);
   x->graph->require(length - count);
   const Value rows = move_axis(x, along, x->rank() - 1);

@@ -192,6 +192,10 @@ def test_weights_past_two_gibibytes(tmp_path):
             "ConvTranspose 'y': expected a tensor of rank 1",
         ),
         (
+            "(float[n] x) => (y, i) <int64[1] k = {9223372036854775807}> { y, i = TopK(x, k) }",
+            "TopK 'y': k = .* is out of range",
+        ),
+        (
             "(float[1, 2, 12] x, float[1, 1, 4, 4] past, int32[3] ends, int32 all) => (y) { y = "
             "com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>"
             '(x, "", "", past, past, ends, all) }',
