@@ -32,10 +32,10 @@ static VkResult counter(VkDevice device, VkSemaphore semaphore, uint64_t* value)
   return lost ? VK_ERROR_DEVICE_LOST : real_counter(device, semaphore, value);
 }
 
-#define REPLACE(function, own, kept)   \
-  if (strcmp(name, #function) == 0) {  \
-    (kept) = (PFN_##function)found;    \
-    return (PFN_vkVoidFunction)(own);  \
+#define REPLACE(function, own, kept)  \
+  if (strcmp(name, #function) == 0) { \
+    (kept) = (PFN_##function)found;   \
+    return (PFN_vkVoidFunction)(own); \
   }
 
 static PFN_vkVoidFunction lookup(VkDevice device, const char* name);
@@ -57,7 +57,7 @@ static PFN_vkVoidFunction lookup(VkDevice device, const char* name) {
 static void* real(const char* name) { return dlsym(dlopen(REAL_DRIVER, RTLD_NOW), name); }
 
 VkResult vk_icdNegotiateLoaderICDInterfaceVersion(uint32_t* version) {
-  return ((VkResult(*)(uint32_t*))real(__func__))(version);
+  return ((VkResult (*)(uint32_t*))real(__func__))(version);
 }
 
 PFN_vkVoidFunction vk_icdGetInstanceProcAddr(VkInstance instance, const char* name) {

@@ -1,5 +1,7 @@
 """A device or a cache that fails, and many users of one: the right result, or a clear error."""
 
+import ctypes
+import gc
 import json
 import os
 import resource
@@ -157,6 +159,17 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
+def heap_bytes():
+    """What is allocated, without the holes between."""
+
+    class Info(ctypes.Structure):
+        _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+    gc.collect()
+    counts = ctypes.CFUNCTYPE(Info)(("mallinfo2", ctypes.CDLL(None)))().counts
+    return counts[4] + counts[7]
+
+
 @pytest.mark.parametrize("runs", [3_000, pytest.param(100_000, marks=pytest.mark.conformance)])
 def test_memory_stays_flat_as_shapes_change(runs, driver):
     g = Graph()
@@ -167,13 +180,13 @@ def test_memory_stays_flat_as_shapes_change(runs, driver):
     def used_after(count):
         for batch, rows in sizes.integers(0, (9, 101), (count, 2)).clip(1):
             model.run({x: data[:batch, :rows]})
-        return resident_bytes(), model.statistics().device_bytes
+        return heap_bytes(), model.statistics().device_bytes
 
     model.run({x: data})
-    host, device = used_after(runs // 2)  # The holes in the heap take a while to settle.
+    host, device = used_after(1000)
     later_host, later_device = used_after(runs)
     assert later_device == device
-    assert later_host - host < 4 << 20
+    assert later_host - host < 1 << 20
 
 
 def test_a_model_that_is_dropped_frees_its_memory(driver):
