@@ -100,7 +100,8 @@ class Model:
             if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
                 with contextlib.suppress(TypeError):  # NumPy's attempt names the cause.
                     return _core.borrow(value)
-            if np.ma.is_masked(value):
+            # A plain array is spared the import of numpy.ma.
+            if type(value) is not np.ndarray and np.ma.is_masked(value):
                 raise ValueError("some of its elements are masked")
             array = np.asarray(value)
             # Python's own numbers have no width, so they take the input's.

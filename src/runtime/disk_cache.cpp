@@ -114,7 +114,8 @@ void CacheEntry::write(const std::string& content) const {
     fs::rename(partial, path_, ignored);
   fs::remove(partial, ignored);
 
-  // Listing the cache takes long, so it waits until a process has added a sixteenth of the limit.
+  // Listing the cache takes long, so a process trims at its first write, and then after each sixteenth of the
+  // limit.
   static std::atomic<int64_t> until_trimmed = 0;
   until_trimmed -= round_up(std::ssize(content), 4096);
   if (until_trimmed >= 0) return;

@@ -126,16 +126,15 @@ class Segments {
 Choices segments(const Group& group, const kernel::Capabilities& capabilities) {
   const auto segments = std::make_shared<const Segments>(group, capabilities);
   Choices choices;
+  const auto add = [&](int along, std::vector<Sym> guards) {
+    choices.defaults.push_back({choices.candidates.size(), std::move(guards)});
+    choices.candidates.emplace_back([=] { return segments->build(along); });
+  };
   // A thread should have a few entries of an average segment.
-  for (int along = 1; choices.defaults.empty() || !choices.defaults.back().guards.empty(); along *= 8) {
-    const bool is_last = along >= segments->most_along();
-    choices.defaults.push_back({choices.candidates.size(), {}});
-    if (!is_last) {
-      const int64_t most = segments->most_along() == kThreads ? 8 : 32;
-      choices.defaults.back().guards = {segments->rows() * along * most - segments->entries()};
-    }
-    choices.candidates.emplace_back([=] { return segments->build(std::min(along, segments->most_along())); });
-  }
+  const int64_t each = segments->most_along() == kThreads ? 8 : 32;
+  for (int along = 1; along < segments->most_along(); along *= 8)
+    add(along, {segments->rows() * along * each - segments->entries()});
+  add(segments->most_along(), {});
   return choices;
 }
 

@@ -103,9 +103,10 @@ class Radix {
         tiles_(ceil_div(lines_.length, int64_t{items_} * kThreads)) {}
 
   Kernels build() const {
+    const kernel::Kernel sums = add_up();
     Kernels kernels;
     for (int pass = 0; pass < kPasses; ++pass)
-      kernels.append_range(std::array{count(pass), add_up(), move(pass)});
+      kernels.append_range(std::array{count(pass), sums, move(pass)});
     return kernels;
   }
 
