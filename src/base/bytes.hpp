@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -59,6 +61,12 @@ constexpr T ceil_div(T value, std::type_identity_t<T> divisor) {
 template <class T>
 constexpr T round_up(T value, std::type_identity_t<T> multiple) {
   return ceil_div(value, multiple) * multiple;
+}
+
+/// The least power of two that is `at_least`, unless that is more than `most`, which is one too.
+constexpr int next_power_of_two(std::int64_t at_least, int most) {
+  return static_cast<int>(
+      std::bit_ceil(static_cast<std::uint64_t>(std::clamp<std::int64_t>(at_least, 1, most))));
 }
 
 }  // namespace treadle

@@ -137,13 +137,18 @@ std::optional<Sym> map_symbols(const Operation& map, const std::vector<Sym>& arg
   const Sym& y = args.back();
   const auto positive = [](const Sym& value) { return min(max(value, 0), 1); };
   const bool logical = map.dtype == DType::Bool;
-  const bool rounds_down = proves_nonnegative(x) && proves_less(0, y);
+  // A length less a window is negative only for inputs that are too short, which get a plan of their own.
+  const auto rounds_down = [&] {
+    if (!proves_less(0, y) || (!proves_nonnegative(x) && estimate(x, int64_t{1} << 14) <= 0)) return false;
+    map.inputs[0]->graph->require(x);
+    return true;
+  };
   switch (map.fn) {
     case Fn::Add: return x + y;
     case Fn::Sub: return x - y;
     case Fn::Mul: return x * y;
-    case Fn::Div: return rounds_down ? std::optional(x / y) : std::nullopt;
-    case Fn::Rem: return rounds_down ? std::optional(x % y) : std::nullopt;
+    case Fn::Div: return rounds_down() ? std::optional(x / y) : std::nullopt;
+    case Fn::Rem: return rounds_down() ? std::optional(x % y) : std::nullopt;
     case Fn::Neg: return -x;
     case Fn::Abs: return max(x, -x);
     case Fn::Min: return min(x, y);

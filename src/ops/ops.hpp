@@ -178,8 +178,19 @@ struct Resampling {
 };
 /// Keys's cubic, with its slope at a distance of 1.
 Value cubic(Value d, double slope);
-/// A filter that has weights gives F32 or F64.
-Value resample(Value x, int axis, const Resampling& how);
+/// Which elements along `axis` each result sums. Both tables are [results, taps]; one tap needs no weights.
+struct AxisTaps {
+  int axis;
+  Value indices;
+  Value weights{};
+};
+AxisTaps taps_for(Value x, int axis, const Resampling& how);
+/// Weights make the result F32 or F64.
+Value resample(Value x, const std::vector<AxisTaps>& axes);
+/// The same over the last axes of `x`.
+Value resample(Value x, const std::vector<Resampling>& how);
+/// Each element `factor` times over.
+Value repeat_each(Value x, int axis, int64_t factor);
 Value resample_gradient(Value gradient, int axis, const Resampling& how);
 
 // fourier.cpp

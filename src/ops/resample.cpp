@@ -1,4 +1,4 @@
-// Resizing along one axis: each result is a weighted sum of a few neighbouring elements, its taps.
+// Resizing: along each axis, a result is a weighted sum of a few neighbouring elements, its taps.
 #include <cmath>
 
 #include "base/check.hpp"
@@ -10,13 +10,69 @@ namespace {
 
 using enum Resampling::Filter;
 
-/// Both are [results, taps]. There are no weights if there is one tap.
-struct Taps {
-  Value indices;
-  Value weights;
-};
+/// [results, taps], to broadcast against a tensor that has them at `axis`.
+Value placed(Value taps, int axis, int rank) { return unsqueeze(taps, axes_between(2, rank - axis + 1)); }
 
-Taps taps_of(graph::Graph& graph, const Resampling& how, DType dtype) {
+/// How often it repeats each element, or 0. A float holds the step exactly if that is a power of two.
+int64_t repeats_of(const Resampling& how) {
+  for (int64_t factor = 1; factor <= (how.filter < Linear ? 64 : 1); factor *= 2) {
+    if (how.to == how.from * factor && (how.scale <= 0 || how.scale == static_cast<double>(factor)))
+      return factor;
+  }
+  return 0;
+}
+
+/// The same table, stored so that neighbouring results are read as a vector.
+Value by_tap(Value table) {
+  if (!table || table->shape[1] == 1) return table;
+  return graph::permute(graph::packed(graph::permute(table, {1, 0})), {1, 0});
+}
+
+Value sum_taps(Value x, const AxisTaps& taps) {
+  const Value values = cast(take(x, taps.indices, taps.axis), taps.weights->dtype);
+  return squeeze(
+      ops::reduce(Reduction::Sum, values * placed(taps.weights, taps.axis, x->rank()), {taps.axis + 1}),
+      {taps.axis + 1});
+}
+
+/// Resizes several axes with no tensor between them, so that its user chooses the layout. The first axes are
+/// at the taps that are `chosen`.
+Value sum_corners(Value x, const std::vector<AxisTaps>& axes, Integers chosen) {
+  if (axes.empty()) return x;
+  Shape shape = x->shape;
+  for (const AxisTaps& taps : axes) shape[taps.axis] = taps.indices->shape[0];
+  const auto column = [&](Value table, std::size_t i) {
+    return graph::view(table, shape, {axes_of(shape)[axes[i].axis], chosen[i]});
+  };
+  const std::size_t next = chosen.size();
+  if (next == axes.size()) {
+    Values indices;
+    std::vector<int> along;
+    for (std::size_t i = 0; i < next; ++i) {
+      indices.push_back(column(axes[i].indices, i));
+      along.push_back(axes[i].axis);
+    }
+    return graph::gather(x, indices, along, axes_of(shape));
+  }
+  Value sum;
+  for (chosen.push_back(0); chosen[next] < fixed(axes[next].indices->shape[1]); ++chosen[next]) {
+    Value term = sum_corners(x, axes, chosen);
+    if (const Value weights = axes[next].weights) term = cast(term, weights->dtype) * column(weights, next);
+    sum = sum ? sum + term : term;
+  }
+  return sum;
+}
+
+}  // namespace
+
+Value cubic(Value d, double slope) {
+  const Value near = (d * (slope + 2) - (slope + 3)) * d * d + 1;
+  return where(less(d, 1), near, where(less(d, 2), (((d - 5) * d + 8) * d - 4) * slope, 0));
+}
+
+AxisTaps taps_for(Value x, int axis, const Resampling& how) {
+  graph::Graph& graph = *x->graph;
+  const DType dtype = x->dtype == DType::F64 ? DType::F64 : DType::F32;
   const auto size = [&](const Sym& value) {
     return cast(graph::symbols(graph, DType::I32, {}, {value}), dtype);
   };
@@ -30,51 +86,74 @@ Taps taps_of(graph::Graph& graph, const Resampling& how, DType dtype) {
                         : how.antialias     ? 2 * static_cast<int64_t>(std::ceil(radius * stretch)) + 1
                                             : 2 * radius;
   const Shape shape{how.to, count};
-  const Value result = graph::positions(graph, dtype, shape, axes_of(shape)[0]);
-  const Value tap = graph::positions(graph, dtype, shape, axes_of(shape)[1]);
+  const auto along = [&](int i) {
+    return graph::view(graph::iota(graph, dtype, shape[i]), shape, {axes_of(shape)[i]});
+  };
+  const Value result = along(0);
+  const Value tap = along(1);
   const auto index = [&](Value at) { return cast(clip(at, size(0), size(how.from - 1)), DType::I32); };
   const auto weight = [&](Value d) {
     return how.filter == Linear ? relu(1 - abs(d)) : cubic(abs(d), how.antialias ? -0.5 : -0.75);
   };
   const Value centre = (result + 0.5) * step;
-  if (how.filter < Linear) return {index(floor(how.filter == Nearest ? result * step : centre)), {}};
+  if (how.filter < Linear) return {axis, index(floor(how.filter == Nearest ? result * step : centre))};
   if (how.antialias) {
     const Value at = relu(floor(centre - (radius * stretch - 0.5))) + tap;
     const Value inside = less(at, minimum(floor(centre + (radius * stretch + 0.5)), size(how.from)));
     const Value weights = where(inside, weight((at - centre + 0.5) / stretch), 0);
-    return {index(at), weights / ops::reduce(Reduction::Sum, weights, {1})};
+    return {axis, index(at), weights / ops::reduce(Reduction::Sum, weights, {1})};
   }
   const Value source = how.align_corners      ? result * step
                        : how.filter == Linear ? relu(centre - 0.5)
                                               : centre - 0.5;
   const Value at = floor(source) + tap - (radius - 1);
-  return {index(at), weight(at - source)};
+  return {axis, index(at), weight(at - source)};
 }
 
-/// [results, taps], to broadcast against a tensor that has them at `axis`.
-Value placed(Value taps, int axis, int rank) { return unsqueeze(taps, axes_between(2, rank - axis + 1)); }
-
-}  // namespace
-
-Value cubic(Value d, double slope) {
-  const Value near = (d * (slope + 2) - (slope + 3)) * d * d + 1;
-  return where(less(d, 1), near, where(less(d, 2), (((d - 5) * d + 8) * d - 4) * slope, 0));
+Value resample(Value x, const std::vector<AxisTaps>& axes) {
+  constexpr int64_t kMostCorners = 16;
+  std::vector<AxisTaps> together;
+  int64_t corners = 1;
+  for (const AxisTaps& taps : axes) {
+    const int64_t count = fixed(taps.indices->shape[1]);
+    if (corners * count > kMostCorners) {
+      x = sum_corners(x, std::exchange(together, {}), {});
+      corners = 1;
+    }
+    if (count > kMostCorners) {
+      x = sum_taps(x, taps);
+      continue;
+    }
+    together.push_back({taps.axis, by_tap(taps.indices), by_tap(taps.weights)});
+    corners *= count;
+  }
+  return sum_corners(x, together, {});
 }
 
-Value resample(Value x, int axis, const Resampling& how) {
-  if (how.from == how.to && (how.scale <= 0 || how.scale == 1)) return x;
-  const Taps taps = taps_of(*x->graph, how, x->dtype == DType::F64 ? DType::F64 : DType::F32);
-  Value values = take(x, taps.indices, axis);
-  if (taps.weights)
-    values =
-        ops::reduce(Reduction::Sum, cast(values, taps.weights->dtype) * placed(taps.weights, axis, x->rank()),
-                    {axis + 1});
-  return squeeze(values, {axis + 1});
+Value resample(Value x, const std::vector<Resampling>& how) {
+  std::vector<AxisTaps> axes;
+  auto axis = static_cast<int>(x->rank() - std::ssize(how));
+  for (const Resampling& one : how) {
+    if (const int64_t factor = repeats_of(one); factor > 0) {
+      x = repeat_each(x, axis++, factor);
+    } else {
+      axes.push_back(taps_for(x, axis++, one));
+    }
+  }
+  return resample(x, axes);
+}
+
+Value repeat_each(Value x, int axis, int64_t factor) {
+  Shape shape = x->shape;
+  shape[axis] = shape[axis] * factor;
+  Coordinates at = axes_of(shape);
+  at[axis] = at[axis] / factor;
+  return graph::view(x, shape, at);
 }
 
 Value resample_gradient(Value gradient, int axis, const Resampling& how) {
-  if (how.from == how.to && (how.scale <= 0 || how.scale == 1)) return gradient;
-  const Taps taps = taps_of(*gradient->graph, how, computed_as(gradient->dtype));
+  if (repeats_of(how) == 1) return gradient;
+  const AxisTaps taps = taps_for(gradient, axis, how);
   Value shares = unsqueeze(widen(gradient), {axis + 1});
   if (taps.weights) shares = shares * placed(taps.weights, axis, gradient->rank());
   Shape shape = gradient->shape;

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 
 #include "graph/primitives.hpp"
 #include "schedule/layout.hpp"
@@ -59,12 +58,8 @@ kernel::Kernel transposing(const Group& group, int read_axis, int write_axis) {
   const int write_lanes = lanes_dividing(shape[write_axis], natural_lanes(group.result->dtype));
   const Sym write_runs = shape[write_axis] / write_lanes;
   const Sym read_runs = shape[read_axis] / read_lanes;
-  const auto patch = [](const Sym& runs, int most) {
-    return static_cast<int>(
-        std::min<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(estimate(runs))), most));
-  };
-  const int write_patch = patch(write_runs, 8);
-  const int read_patch = patch(read_runs, 256 / write_patch);
+  const int write_patch = next_power_of_two(estimate(write_runs), 8);
+  const int read_patch = next_power_of_two(estimate(read_runs), 256 / write_patch);
   Shape items = shape;
   items[read_axis] = ceil_div(read_runs, read_patch);
   items[write_axis] = ceil_div(write_runs, write_patch);

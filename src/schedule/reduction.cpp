@@ -1,7 +1,8 @@
 // Reductions over any axes, with the work before, between and after them: softmax, norms and pooling too.
 // The axes that stay make the rows, and the reduced ones a row's elements.
 #include <algorithm>
-#include <bit>
+#include <cmath>
+#include <ranges>
 
 #include "kernel/collective.hpp"
 #include "schedule/layout.hpp"
@@ -18,6 +19,9 @@ constexpr int kMaxThreads = kernel::Capabilities::kMaxThreads;
 
 constexpr int kRegistersPerCore = 65536;
 constexpr int kMostKept = 80;
+constexpr int kMostTurns = 2048;
+constexpr int kManyRows = 1024;
+constexpr int kLongRow = 8192;  // In runs.
 
 struct Problem {
   std::vector<int> reduced_axes;
@@ -26,6 +30,10 @@ struct Problem {
   /// Whether a thread's lanes, and neighbouring threads, take neighbouring rows and not elements of one row.
   bool across = false;
   int lanes = 1;
+  /// Where rows take turns in memory, as the groups of a norm over channels-last do: the elements of a turn.
+  int64_t turn = 0;
+  /// Whether each part of a row needs the states of all.
+  bool shares_states = false;
 
   int row_lanes() const { return across ? lanes : 1; }
   int element_lanes() const { return across ? 1 : lanes; }
@@ -40,9 +48,10 @@ struct Problem {
 };
 
 struct Strategy {
-  int team;   // Threads that share a row.
-  int teams;  // In a workgroup.
-  int parts;  // Workgroups that share a row.
+  int team;     // Threads that share a row.
+  int teams;    // In a workgroup.
+  int parts;    // Workgroups that share a row.
+  bool across;  // Neighbouring threads take neighbouring rows.
 };
 
 Problem problem_of(const Group& group) {
@@ -65,11 +74,14 @@ Problem problem_of(const Group& group) {
   problem.lanes =
       scattered ? 1
                 : lanes_dividing(treadle::product(problem.across ? problem.kept : problem.reduced), wanted);
+  problem.shares_states = group.anchors.size() > 1 || group.body->shape == group.domain();
+  if (const Sym row = innermost(kept_axes); read != nullptr && row != 0 && !problem.across && !scattered) {
+    const Sym& turn = innermost(reduced_axes).atom()->left;
+    if (stride_along(position, row) == turn && turn.is_constant() &&
+        turn.constant() * size_of(read->operand->dtype) < 64)
+      problem.turn = turn.constant();
+  }
   return problem;
-}
-
-int next_power_of_two(int64_t at_least, int most) {
-  return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<int64_t>(at_least, 1, most))));
 }
 
 /// Each thread passes its state, of up to three words a row, through shared memory.
@@ -84,7 +96,10 @@ Strategy choose(const Problem& problem, int64_t rows, int64_t runs,
   const int64_t busy = capabilities.cores * 512;  // Threads that keep the device's memory at work.
   int team = next_power_of_two(std::min(runs / 2, busy * 7 / 8 / rows), kMaxThreads);
   int teams = next_power_of_two(rows, kMaxThreads / team);
-  if (problem.across) {
+  // Each turn of a row touches a cache line, which for a short row costs less than more launches would.
+  const bool across =
+      problem.across || (problem.turn > 0 && runs * problem.lanes / problem.turn > kMostTurns);
+  if (across) {
     // Eight threads side by side read a whole cache line.
     team = runs <= 9 ? 1 : std::min(team, kMaxThreads / next_power_of_two(rows, 8));
     teams = next_power_of_two(rows, std::max(kMaxThreads / team / (rows * team < busy ? 2 : 1), 8));
@@ -96,10 +111,24 @@ Strategy choose(const Problem& problem, int64_t rows, int64_t runs,
     teams = next_power_of_two(rows, std::max(kMaxThreads / 2 / team, 1));
   }
   const int64_t steps = runs / team;
-  const int64_t parts = steps < 32 || (steps < 256 && rows * team * 2 > busy)
-                            ? 1
-                            : std::min(steps / 8, 4 * busy / (rows * team));
-  return {team, teams, parts < 4 ? 1 : next_power_of_two(parts / 2 + 1, 1024)};
+  int64_t parts = steps < 32 || (steps < 256 && rows * team * 2 > busy)
+                      ? 1
+                      : std::min(steps / 8, 4 * busy / (rows * team));
+  // A few long rows would leave most cores idle for longer than another launch takes.
+  if (!across && runs >= kLongRow && rows * parts * 8 <= capabilities.cores) {
+    team = kMaxThreads;
+    parts = std::min<int64_t>(runs / (2 * team), 2 * capabilities.cores / rows);
+  }
+  // A part should read less of the others' states than of its own elements.
+  if (problem.shares_states)
+    parts = std::min(parts, static_cast<int64_t>(std::sqrt(runs * problem.element_lanes())));
+  return {team, teams, parts < 4 ? 1 : next_power_of_two(parts / 2 + 1, 1024), across};
+}
+
+/// A row whose length is dynamic has as many of the parts as it can keep busy.
+Sym parts_of(const Problem& problem, Strategy strategy) {
+  const Sym runs = problem.element_runs();
+  return runs.is_constant() ? strategy.parts : min(ceil_div(runs, strategy.team * 4), strategy.parts);
 }
 
 /// One launch. With several parts, each reduction takes a launch that leaves partial states in scratch
@@ -107,24 +136,27 @@ Strategy choose(const Problem& problem, int64_t rows, int64_t runs,
 class Launch {
  public:
   Launch(const Group& group, const Problem& problem, Strategy strategy,
-         const kernel::Capabilities& capabilities, const std::string& name, int parts)
+         const kernel::Capabilities& capabilities, const std::string& name, bool in_parts)
       : group_(group),
         problem_(problem),
         strategy_(strategy),
-        b_(name, strategy.team * strategy.teams, ceil_div(problem.row_runs(), strategy.teams) * parts),
+        parts_(parts_of(problem, strategy)),
+        b_(name, strategy.team * strategy.teams,
+           ceil_div(problem.row_runs(), strategy.teams) * (in_parts ? parts_ : 1)),
         evaluator_(group, b_),
         collective_(b_, capabilities.subgroup),
         spare_registers_(capabilities.target == kernel::Target::Ptx ? 24 : 32) {
     const Sym thread = b_.thread();
-    member_ = problem.across ? thread / strategy.teams : thread % strategy.team;
+    member_ = strategy.across ? thread / strategy.teams : thread % strategy.team;
     const Sym blocks = ceil_div(problem.row_runs(), strategy.teams);
     part_ = b_.group() / blocks;
     const Sym row = b_.group() % blocks * strategy.teams +
-                    (problem.across ? thread % strategy.teams : thread / strategy.team);
+                    (strategy.across ? thread % strategy.teams : thread / strategy.team);
     row_exists_ = problem.row_runs() - 1 - row;
     row_ = b_.clamp(row, problem.row_runs());
-    scratch_ = b_.add_buffer(
-        {kernel::Access::Write, slot(std::ssize(group.anchors) * 2, 0, 0) * 8, group.scratch_operand()});
+    scratch_ = b_.add_buffer({kernel::Access::Write,
+                              std::ssize(group.anchors) * 2 * parts_ * treadle::product(problem.kept) * 8,
+                              group.scratch_operand()});
   }
 
   /// Reduces this workgroup's share of each row.
@@ -154,8 +186,11 @@ class Launch {
 
   void save(int64_t number, const Values& state) {
     b_.when(b_.nonnegative(row_exists_) & b_.less(member_, 1), [&] {
-      for (std::size_t i = 0; i < state.size(); ++i) {
-        b_.store(scratch_, state[i].dtype(), partial_index(number, state, i, part_), {state[i]});
+      const std::size_t width = state.size() / problem_.row_lanes();
+      for (std::size_t i = 0; i < width; ++i) {
+        const DType dtype = state[i].dtype();
+        b_.store(scratch_, dtype, partial_index(number, i, dtype, part_),
+                 Values(std::from_range, state | std::views::drop(i) | std::views::stride(width)));
       }
     });
   }
@@ -164,12 +199,15 @@ class Launch {
     const Reducer reducer(group_.anchors[number]);
     const Values start = reducer.start(b_, problem_.row_lanes());
     const auto state = variables(start);
-    b_.repeat(ceil_div(strategy_.parts, strategy_.team), [&](const Sym& step) {
+    b_.repeat(ceil_div(parts_, strategy_.team), [&](const Sym& step) {
       const Sym part = step * strategy_.team + member_;
-      b_.when(b_.less(part, strategy_.parts), [&] {
-        Values saved;
-        for (std::size_t i = 0; i < start.size(); ++i) {
-          saved.push_back(b_.load(scratch_, start[i].dtype(), 1, partial_index(number, start, i, part))[0]);
+      b_.when(b_.less(part, parts_), [&] {
+        Values saved = start;
+        for (std::size_t i = 0; i < reducer.width(); ++i) {
+          const DType dtype = start[i].dtype();
+          const Values rows =
+              b_.load(scratch_, dtype, problem_.row_lanes(), partial_index(number, i, dtype, part));
+          for (std::size_t row = 0; row < rows.size(); ++row) saved[row * reducer.width() + i] = rows[row];
         }
         set(state, reducer.combine(get(state), saved));
       });
@@ -202,12 +240,12 @@ class Launch {
   void for_each_run(const std::function<void(const Run&, const Sym&)>& body) {
     const int lanes = problem_.element_lanes();
     const auto step = [&](const Sym& number) {
-      const Sym run = (number * strategy_.parts + part_) * strategy_.team + member_;
+      const Sym run = (number * parts_ + part_) * strategy_.team + member_;
       const Coordinates element = unflatten(run * lanes + lane(lanes), problem_.reduced);
       body({problem_.merge(row_coordinates(), element), problem_.lanes, {problem_.element_runs() - 1 - run}},
            run * lanes);
     };
-    const Sym steps = ceil_div(problem_.element_runs(), int64_t{strategy_.parts} * strategy_.team);
+    const Sym steps = ceil_div(problem_.element_runs(), parts_ * strategy_.team);
     // Steps that are unrolled keep their elements in registers from one reduction to the next. A row that is
     // too long for that keeps what fits, and finds the rest in the cache.
     const int registers = std::min(kRegistersPerCore / b_.kernel().threads - spare_registers_, kMostKept);
@@ -224,25 +262,20 @@ class Launch {
   }
 
   Values across_team(const Reducer& reducer, const Values& state) {
-    return collective_.combine(state, problem_.across ? strategy_.teams : 1, strategy_.team,
+    return collective_.combine(state, strategy_.across ? strategy_.teams : 1, strategy_.team,
                                [&](const Values& a, const Values& b) { return reducer.combine(a, b); });
   }
 
-  /// Scratch memory is made of 8-byte slots, by component of a state, then part, then row.
-  Sym slot(int64_t component, const Sym& part, const Sym& row) const {
-    return (part + component * strategy_.parts) * treadle::product(problem_.kept) + row;
-  }
-
-  kernel::Value partial_index(int64_t number, const Values& state, std::size_t i, const Sym& part) {
-    const int64_t width = std::ssize(state) / problem_.row_lanes();
-    const auto at = static_cast<int64_t>(i);
-    return b_.index(slot(number * 2 + at % width, part, row_ * problem_.row_lanes() + at / width) *
-                    (8 / size_of(state[i].dtype())));
+  /// Each of a reduction's two components of state has 8 bytes of scratch memory for each part of each row.
+  kernel::Value partial_index(int64_t number, std::size_t component, DType dtype, const Sym& part) {
+    const Sym before = parts_ * ((number * 2 + static_cast<int64_t>(component)) * 8 / size_of(dtype));
+    return b_.index((part + before) * problem_.row_runs() + row_);
   }
 
   const Group& group_;
   const Problem& problem_;
   Strategy strategy_;
+  Sym parts_;
   Builder b_;
   Evaluator evaluator_;
   kernel::Collective collective_;
@@ -258,11 +291,11 @@ Kernels build(const Group& group, const Problem& problem, Strategy strategy,
               const kernel::Capabilities& capabilities) {
   const graph::Values& anchors = group.anchors;
   if (strategy.parts == 1) {
-    const bool shuffles = strategy.team * (problem.across ? strategy.teams : 1) <= capabilities.subgroup;
+    const bool shuffles = strategy.team * (strategy.across ? strategy.teams : 1) <= capabilities.subgroup;
     const char* name = strategy.team == 1 ? "reduce_by_thread"
                        : shuffles         ? "reduce_by_subgroup"
                                           : "reduce_by_workgroup";
-    Launch launch(group, problem, strategy, capabilities, name, 1);
+    Launch launch(group, problem, strategy, capabilities, name, false);
     for (const graph::Value node : anchors) launch.provide(node, launch.reduce(node));
     launch.write();
     return {launch.finish()};
@@ -270,9 +303,8 @@ Kernels build(const Group& group, const Problem& problem, Strategy strategy,
   Kernels kernels;
   for (int64_t done = 0; done <= std::ssize(anchors); ++done) {
     const bool last = done == std::ssize(anchors);
-    const int parts = last && group.body->shape != group.domain() ? 1 : strategy.parts;
     Launch launch(group, problem, strategy, capabilities, last ? "reduce_join_parts" : "reduce_in_parts",
-                  parts);
+                  !last || group.body->shape == group.domain());
     for (int64_t number = 0; number < done; ++number) launch.provide(anchors[number], launch.restore(number));
     if (last) {
       launch.write();
@@ -290,9 +322,9 @@ struct SizeClass {
   Sym guard;
 };
 
-std::vector<SizeClass> classes_of(const Sym& count, int64_t small, int64_t threshold, int64_t large) {
+std::vector<SizeClass> classes_of(const Sym& count, int64_t small, const Sym& threshold, int64_t large) {
   const Interval range = interval_of(count);
-  if (count.is_constant() || range.low >= threshold)
+  if (count.is_constant() || proves_nonnegative(range.low - threshold))
     return {{count.is_constant() ? range.low : std::max(range.low, large), 0}};
   return {{std::max(range.low, small), threshold - 1 - count}, {large, 0}};
 }
@@ -307,8 +339,11 @@ Choices reduction(const Group& group, const kernel::Capabilities& capabilities) 
         [&, problem, strategy] { return build(group, problem, strategy, capabilities); });
   };
   Strategy last{};
-  for (const SizeClass& rows : classes_of(problem.row_runs(), 16, 1024, 16384)) {
-    for (const SizeClass& runs : classes_of(problem.element_runs(), 128, 8192, 262144)) {
+  for (const SizeClass& rows : classes_of(problem.row_runs(), 16, kManyRows, 16384)) {
+    // The fewer the workgroups that whole rows would give, the sooner a row is cut into parts.
+    const bool few = rows.typical < kManyRows;
+    const Sym long_row = few ? max(problem.row_runs() * (problem.across ? 4 : 32), 2048) : kLongRow;
+    for (const SizeClass& runs : classes_of(problem.element_runs(), few ? 1024 : 128, long_row, 262144)) {
       choices.defaults.push_back({choices.candidates.size(), {rows.guard, runs.guard}});
       add(last = choose(problem, rows.typical, runs.typical, capabilities));
     }
@@ -317,7 +352,7 @@ Choices reduction(const Group& group, const kernel::Capabilities& capabilities) 
     for (const int threads : {128, 256, 512, 1024}) {
       for (const int team : {last.team / 4, last.team / 2, last.team, last.team * 2, last.team * 4}) {
         if (team >= 1 && team <= threads && threads <= most_threads(problem, capabilities))
-          add({team, threads / team, parts});
+          add({team, threads / team, parts, last.across});
       }
     }
   }

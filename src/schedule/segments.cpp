@@ -22,7 +22,7 @@ class Segments {
         subgroup_(capabilities.subgroup),
         together_(capabilities.unrolls ? 4 : 1),
         lanes_(lanes_dividing(node_->shape[1], natural_lanes(node_->dtype))),
-        across_(power_of_two(estimate(node_->shape[1] / lanes_) * 2 - 1, 1, 32)),
+        across_(next_power_of_two(estimate(node_->shape[1] / lanes_), 32)),
         blocks_(ceil_div(node_->shape[1], int64_t{lanes_} * across_)) {}
 
   const Sym& rows() const { return node_->shape[0]; }

@@ -13,14 +13,15 @@ using Matrix = Workgroup::Matrix;
 class Update : public Workgroup {
  public:
   Update(Sides target, int block)
-      : Workgroup("update", threads_for(target.rows), down(target) * ceil_div(target.columns, kColumns)),
+      : Workgroup("update", next_power_of_two(target.rows, kThreads),
+                  down(target) * ceil_div(target.columns, kColumns)),
         sides_(target),
         block_(block) {}
 
   /// `right` gives an element of the block's rows. With `lower`, little above the diagonal changes.
   void subtract(const Matrix& x, const Matrix& left, const std::function<Term(Term, Term)>& right,
                 Term first_column, bool lower = false) {
-    const int threads = threads_for(sides_.rows);
+    const int threads = next_power_of_two(sides_.rows, kThreads);
     const Term row = place(Place::Group) % down(sides_) * threads + place(Place::Thread);
     const Term from = place(Place::Group) / down(sides_) * kColumns;
     const Term to = least(from + kColumns, sides_.columns);
@@ -109,7 +110,7 @@ void take_roots(Workgroup& w, const Matrix& a) {
 /// A kernel with a thread for each of `count` things.
 struct ForEach : Workgroup {
   ForEach(const std::string& name, int64_t count)
-      : Workgroup(name, threads_for(count), ceil_div(count, kThreads)),
+      : Workgroup(name, next_power_of_two(count, kThreads), ceil_div(count, kThreads)),
         own(place(Place::Item)),
         exists(own < count) {}
   Term own;
@@ -153,7 +154,7 @@ Lu lu(Value a, bool pivoting) {
   Value x = by_columns(a);
   Value pivots = zeros_for(a, sides.least(), DType::I32);
 
-  Workgroup panel("eliminate", threads_for(sides.rows));
+  Workgroup panel("eliminate", next_power_of_two(sides.rows, kThreads));
   const Matrix columns = panel.matrix(x);
   eliminate(panel, columns, panel.matrix(pivots), pivoting);
 
@@ -184,7 +185,7 @@ Value cholesky(Value a) {
   if (a->count() == 0) return a;
   const int block = block_for(n);
   Value x = by_columns(a);
-  Workgroup panel("take_roots", threads_for(n));
+  Workgroup panel("take_roots", next_power_of_two(n, kThreads));
   take_roots(panel, panel.matrix(x));
   Update update({n, n}, block);
   const Matrix rest = update.matrix(x);

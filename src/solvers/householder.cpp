@@ -74,9 +74,9 @@ class Reflection : public Workgroup {
 
  private:
   static int team(Sides sides) {
-    return std::max(threads_for(sides.rows / 4, 32), threads_for(sides.rows / 128));
+    return std::max(next_power_of_two(sides.rows / 4, 32), next_power_of_two(sides.rows / 128, kThreads));
   }
-  static int teams(Sides sides) { return threads_for(sides.columns, kThreads / team(sides)); }
+  static int teams(Sides sides) { return next_power_of_two(sides.columns, kThreads / team(sides)); }
 
   Sides sides_;
 };
@@ -91,8 +91,8 @@ Qr qr(Value a) {
   Value x = by_columns(ops::apply(Fn::Div, {a, sizes}));
   Value scales = zeros_for(a, sides.least(), a->dtype);
 
-  const int block = threads_for(sides.least(), block_for(sides.rows));
-  const int team = threads_for(sides.rows / 4, kThreads / block);
+  const int block = next_power_of_two(sides.least(), block_for(sides.rows));
+  const int team = next_power_of_two(sides.rows / 4, kThreads / block);
   Workgroup panel("triangulate", block * team);
   const Matrix columns = panel.matrix(x);
   triangulate(panel, columns, panel.matrix(scales), team);

@@ -22,8 +22,8 @@ std::pair<Term, Term> opponents(int64_t count, Term round, Term table) {
 Rotated orthogonalize(Value given, int64_t width) {
   Value rows = graph::own_copy(given);
   const auto [count, length] = sides_of(rows);
-  const int teams = threads_for(ceil_div(count, 2), kBlock);
-  const int team = threads_for(width / 4, kThreads / kBlock);
+  const int teams = next_power_of_two(ceil_div(count, 2), kBlock);
+  const int team = next_power_of_two(width / 4, kThreads / kBlock);
   const int64_t tables = ceil_div(count, 2 * teams);
   const int64_t rounds = 2 * tables - 1;
   const int64_t launches = rounds * (10 + 2 * std::bit_width(static_cast<unsigned>(count)));

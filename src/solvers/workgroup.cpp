@@ -1,17 +1,12 @@
 #include "solvers/workgroup.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "file/kernels.hpp"
 
 namespace treadle::solvers {
 
-int threads_for(int64_t count, int most) {
-  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::clamp<int64_t>(count, 1, most))));
-}
-
-int block_for(int64_t rows) { return threads_for((1 << 17) / rows, kBlock); }
+int block_for(int64_t rows) { return next_power_of_two((1 << 17) / rows, kBlock); }
 
 Value by_columns(Value a) { return graph::own_copy(ops::swap_last_axes(a)); }
 

@@ -15,8 +15,6 @@ using kernel::Place;
 inline constexpr int kThreads = 256;
 inline constexpr int kBlock = 16;
 
-/// The power of two, up to `most`, that first reaches `count`.
-int threads_for(int64_t count, int most = kThreads);
 /// The columns in a block: fewer where they are long, since one workgroup factors a block.
 int block_for(int64_t rows);
 

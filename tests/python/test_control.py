@@ -204,3 +204,14 @@ def test_sequences(driver):
         model.run({"x": x, "i": 3})
     with pytest.raises(treadle.InputError, match=r"Neg.*must be tensors"):
         load(parsed(SEQUENCES.replace("SequenceLength", "Neg")), driver)
+
+
+def test_a_quotient_of_sizes_is_a_size(driver):
+    """As where a speech model works out how many frames its convolutions leave."""
+    g = Graph()
+    length = g.Squeeze(g.Shape(g.input(normal(50), ["t"])))
+    frames = g.Div(g.Sub(length, np.int64(9)), np.int64(2))
+    model = load(g.model(g.Range(np.int64(-3), frames, np.int64(1))), driver)
+    assert len(model.inspect().groups) == 1
+    for count, end in ((50, 20), (9, 0), (6, -1)):  # A negative quotient rounds towards zero.
+        assert_close(*model.run({"x0": normal(count)}).values(), np.arange(-3, end))

@@ -199,18 +199,16 @@ void add_resizing(Table& table, const std::string& name, Resampling::Filter filt
       check(is_float(x->dtype) || filter < Resampling::Filter::Linear,
             "the input must be floating-point, not {}", x->dtype);
       if (is_channels_last(in.argument(0))) in.follow(in.argument(0));
-      for (int i = count - 1; i >= 0; --i) {
-        const Resampling how{
-            filter,
-            from[2 + i],
-            to[i],
-            in.real(count == 1 ? "scales" : std::array{"scales_w", "scales_h", "scales_d"}[count - 1 - i],
-                    factors.empty() ? 0 : factors[i]),
-            in.flag("align_corners"),
-            antialias};
-        x = (backward ? resample_gradient : resample)(x, 2 + i, how);
+      std::vector<Resampling> how;
+      for (int i = 0; i < count; ++i) {
+        how.push_back(
+            {filter, from[2 + i], to[i],
+             in.real(count == 1 ? "scales" : std::array{"scales_w", "scales_h", "scales_d"}[count - 1 - i],
+                     factors.empty() ? 0 : factors[i]),
+             in.flag("align_corners"), antialias});
+        if (backward) x = resample_gradient(x, 2 + i, how.back());
       }
-      return narrow(x, in[0]->dtype);
+      return narrow(backward ? x : resample(x, how), in[0]->dtype);
     };
   }
 }

@@ -49,7 +49,7 @@ double cubic_weight(double d, double a) {
 }
 
 /// The taps are worked out here in double precision, since a nearest neighbour turns on the last bit.
-Value resize_axis(const Call& in, Value x, int along, const Stretch& axis) {
+AxisTaps taps_along(const Call& in, int along, const Stretch& axis) {
   constexpr double kMostTaps = 1 << 24;
   const auto filter = in.text("mode") == "bilinear"
                           ? kLinear
@@ -71,11 +71,9 @@ Value resize_axis(const Call& in, Value x, int along, const Stretch& axis) {
   const double slope = in.real("cubic_coeff_a", -0.75);
   std::vector<double> indices;
   std::vector<double> weights;
-  std::vector<double> outside;
   for (int64_t place = 0; place < axis.to; ++place) {
     const double source = source_of(mapping, axis, static_cast<double>(place));
     check(std::isfinite(source), "the region of interest is not finite");
-    outside.push_back(source < 0 || source > last ? 1 : 0);
     const double nearest = std::array{std::ceil(source - 0.5), std::floor(source + 0.5), std::floor(source),
                                       std::ceil(source)}[rounding];
     double total = 0;
@@ -92,17 +90,21 @@ Value resize_axis(const Call& in, Value x, int along, const Stretch& axis) {
     for (double& weight : std::span(weights).last(taps)) weight /= total;
   }
 
-  const auto placed = [&](Value table) { return unsqueeze(table, axes_between(2, x->rank() - along + 1)); };
-  Value values = take(x, table_of(in.graph, DType::I32, {axis.to, taps}, indices), along);
-  if (filter != kNearest) {
-    const Value table =
-        table_of(in.graph, x->dtype == DType::F64 ? DType::F64 : DType::F32, {axis.to, taps}, weights);
-    values = ops::reduce(Reduction::Sum, cast(values, table->dtype) * placed(table), {along + 1});
+  const DType wide = in[0]->dtype == DType::F64 ? DType::F64 : DType::F32;
+  return {along, table_of(in.graph, DType::I32, {axis.to, taps}, indices),
+          filter == kNearest ? Value() : table_of(in.graph, wide, {axis.to, taps}, weights)};
+}
+
+/// Where a region of interest leaves the image, to broadcast against the result.
+Value outside_of(const Call& in, int along, const Stretch& axis) {
+  std::vector<double> outside;
+  for (int64_t place = 0; place < axis.to; ++place) {
+    const double source = source_of(mapping_of(in), axis, static_cast<double>(place));
+    outside.push_back(source < 0 || source > static_cast<double>(axis.from - 1) ? 1 : 0);
   }
-  if (in.text("coordinate_transformation_mode") == "tf_crop_and_resize")
-    values = where(placed(table_of(in.graph, DType::Bool, {axis.to, 1}, outside)),
-                   in.real("extrapolation_value", 0), values);
-  return squeeze(values, {along + 1});
+  Shape shape(in[0]->rank() - along, 1);
+  shape[0] = axis.to;
+  return table_of(in.graph, DType::Bool, shape, outside);
 }
 
 /// Whether growing by a whole factor repeats each element, which is then a view at any size.
@@ -115,12 +117,16 @@ bool repeats_elements(const Call& in) {
            (rounding.empty() || rounding.starts_with("round"))));
 }
 
-Value repeated_along(Value x, int axis, int64_t factor) {
-  Shape shape = x->shape;
-  shape[axis] = shape[axis] * factor;
-  Coordinates at = axes_of(shape);
-  at[axis] = at[axis] / factor;
-  return graph::view(x, shape, at);
+/// For dynamic sizes the device works out the taps, if the mode is one that PyTorch has.
+std::optional<Resampling> at_any_size(const Call& in, const Sym& from, const Sym& to) {
+  const std::size_t mapping = mapping_of(in);
+  const bool is_cubic = in.text("mode") == "cubic" && in.real("cubic_coeff_a", -0.75) == -0.75;
+  if ((from.is_constant() && to.is_constant()) || (in.text("mode") != "linear" && !is_cubic) ||
+      (mapping != 0 && mapping != 2 && mapping != 3) || in.flag("antialias") || in.flag("exclude_outside"))
+    return std::nullopt;
+  in.graph.require(to - 2);
+  return Resampling{is_cubic ? Resampling::Filter::Cubic : Resampling::Filter::Linear, from, to, 0,
+                    mapping == 3};
 }
 
 Value resize(const Call& in) {
@@ -144,6 +150,8 @@ Value resize(const Call& in) {
   std::set<double> ratios;
   for (std::size_t i = 0; policy != 0 && i < axes.size(); ++i) ratios.insert(given(i) / length(i));
   Value x = in[0];
+  std::vector<AxisTaps> taps;
+  Values outside;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const Sym factor = !sized                   ? Scalar::of_float(DType::I32, scales[i]).as_int()
                        : x->shape[axes[i]] == 0 ? 0
@@ -152,8 +160,14 @@ Value resize(const Call& in) {
         policy == 0 && !crops && factor.is_constant() && factor.constant() > 0 &&
         (sized ? factor * x->shape[axes[i]] == sizes[i] : std::floor(scales[i]) == scales[i]);
     if (is_whole && (factor == 1 || repeats_elements(in))) {
-      x = repeated_along(x, axes[i], factor.constant());
+      x = repeat_each(x, axes[i], factor.constant());
       continue;
+    }
+    if (const Sym& from = x->shape[axes[i]]; is_whole || (sized && policy == 0)) {
+      if (const auto how = at_any_size(in, from, sized ? sizes[i] : from * factor)) {
+        taps.push_back(taps_for(x, axes[i], *how));
+        continue;
+      }
     }
     const double scale = !sized        ? given(i)
                          : policy == 0 ? given(i) / length(i)
@@ -162,10 +176,13 @@ Value resize(const Call& in) {
     const double to = sized ? std::round(length(i) * scale) : std::floor(length(i) * scale);
     check(to >= 0 && to < 0x1p31, "cannot resize an axis of {} by {}", length(i), scale);
     if (scale == 1 && !crops) continue;
-    x = resize_axis(in, x, axes[i],
-                    {static_cast<int64_t>(length(i)), static_cast<int64_t>(to), scale, crops ? region[i] : 0,
-                     crops ? region[i + axes.size()] : 1});
+    const Stretch stretch{static_cast<int64_t>(length(i)), static_cast<int64_t>(to), scale,
+                          crops ? region[i] : 0, crops ? region[i + axes.size()] : 1};
+    taps.push_back(taps_along(in, axes[i], stretch));
+    if (crops) outside.push_back(outside_of(in, axes[i], stretch));
   }
+  x = resample(x, taps);
+  for (const Value mask : outside) x = where(mask, in.real("extrapolation_value", 0), x);
   return narrow(is_float(x->dtype) && !is_float(in[0]->dtype) ? apply(Fn::Round, {x}) : x, in[0]->dtype);
 }
 

@@ -51,10 +51,27 @@ Value expand(Value node) {
   return reshape(map(is_float(wide) ? Fn::Narrow : Fn::Cast, node->dtype, {sum}), node->shape);
 }
 
+/// A convolution with few results in each channel is a matrix-vector product, once its depth is one axis.
+Value with_one_depth(Value node) {
+  const auto extent = [&](Role role) { return product(with_role(node->roles, role, node->shape)); };
+  const Shape depth = depth_of(*node);
+  if (depth.size() < 2 || !is_steady(node->inputs[1]) || extent(Role::Batch) != 1 ||
+      !proves_less(extent(Role::Row), kMostMatvecRows + 1))
+    return node;
+  Values inputs{node->inputs[0], packed(node->inputs[1])};
+  for (Value& x : inputs) {
+    Shape shape(x->shape.begin(), x->shape.end() - std::ssize(depth));
+    shape.push_back(product(depth));
+    x = reshape(x, shape);
+  }
+  return contract(inputs[0], inputs[1], node->shape, node->roles);
+}
+
 }  // namespace
 
 void expand_thin_products(Graph& graph) {
   rewrite(graph, [](Value, Value node) {
+    if (node->kind == Kind::Contract) node = with_one_depth(node);
     return node->kind == Kind::Contract && is_thin(*node) && !is_matvec(node) ? expand(node) : node;
   });
 }
