@@ -5,8 +5,28 @@
 #include "ops/windows.hpp"
 
 namespace treadle::ops {
+namespace {
 
 using graph::Role;
+
+/// `x` with its channels last, for a product to read in vectors. Where that reads each element once and in
+/// order, whole planes serve as well, and need no copy.
+Value as_operand(Value x, bool in_order) {
+  const bool has_planes = x->kind != graph::Kind::View || graph::only_reshapes(x);
+  return in_order && has_planes && proves_multiple(product(std::span(x->shape).subspan(2)), 8)
+             ? channels_last(x)
+             : graph::stored(channels_last(x));
+}
+
+bool is_pointwise(const Window& window, int64_t groups) {
+  const auto all = [](const auto& values, int64_t wanted) {
+    return std::ranges::count(values, wanted) == std::ssize(values);
+  };
+  return groups == 1 && all(window.size, 1) && all(window.stride, 1) && all(window.pad_before, 0) &&
+         all(window.pad_after, 0);
+}
+
+}  // namespace
 
 Value conv(Value x, Value weights, Value bias, const Window& window, int64_t groups) {
   check_window(x, window);
@@ -18,18 +38,19 @@ Value conv(Value x, Value weights, Value bias, const Window& window, int64_t gro
   Shape declared = x->shape;
   declared[1] = same_size(*x->graph, x->shape[1], weights->shape[1] * groups,
                           "the channels of the input and the weights");
-  Value source = channels_last(graph::broadcast(x, declared));
+  x = graph::broadcast(x, declared);
+  Value source = as_operand(x, is_pointwise(window, groups));
   Value filters = channels_last(weights);
 
-  if (groups == 1) {
+  if (groups == 1 && !proves_multiple(declared[1], 4)) {
     // Zero channels, as for an RGB image, let both sides be read in vectors.
     const Shape none(x->rank());
     Shape extra = none;
     extra.back() = -source->shape.back() % 4;
-    source = pad(source, none, extra, Padding::Constant, {});
+    source = graph::stored(pad(channels_last(x), none, extra, Padding::Constant, {}));
     filters = pad(filters, none, extra, Padding::Constant, {});
   }
-  const Value windows = windows_of(graph::stored(source), window, groups, Scalar::of_int(x->dtype, 0));
+  const Value windows = windows_of(source, window, groups, Scalar::of_int(x->dtype, 0));
   if (!graph::is_steady(filters)) filters = graph::stored(filters);
   Shape grouped = filters->shape;
   grouped[0] = grouped[0] / groups;
@@ -113,7 +134,8 @@ Value conv_weight_gradient(Value gradient, Value x, const Window& window, int64_
     std::ranges::rotate(axes, axes.begin() + depth);
     return transpose(v, axes);
   };
-  Value windows = windows_of(graph::stored(channels_last(x)), window, groups, Scalar::of_int(x->dtype, 0));
+  Value windows =
+      windows_of(as_operand(x, is_pointwise(window, groups)), window, groups, Scalar::of_int(x->dtype, 0));
   Shape grouped = channels_last(gradient)->shape;
   for (int axis = 0; axis < depth; ++axis) windows = graph::slice(windows, axis, 0, grouped[axis]);
   grouped.back() = grouped.back() / groups;
@@ -122,9 +144,8 @@ Value conv_weight_gradient(Value gradient, Value x, const Window& window, int64_
   shape.insert(shape.begin() + 1, grouped.back());
   std::vector<Role> roles{Role::Batch, Role::Row};
   roles.resize(shape.size(), Role::Column);
-  const Value sums =
-      graph::contract(depth_last(graph::reshape(graph::stored(channels_last(gradient)), grouped)),
-                      depth_last(windows), shape, roles);
+  const Value sums = graph::contract(depth_last(graph::reshape(as_operand(gradient, groups == 1), grouped)),
+                                     depth_last(windows), shape, roles);
   *shape.erase(shape.begin()) = gradient->shape[1];
   return channels_first(graph::reshape(sums, shape));
 }

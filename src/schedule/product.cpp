@@ -11,22 +11,43 @@ namespace {
 
 using graph::Role;
 using kernel::Builder;
-
 using kernel::Values;
+
+/// Whether the result lies in memory along its rows, as that of a convolution with its channels first does.
+bool is_stored_by_columns(const Group& group) {
+  const graph::Value result = group.result;
+  if (result == group.body) return false;
+  const Sym position = flatten(result->inverse.value_or(result->index), result->shape);
+  const auto runs_along = [&](Role role) {
+    return has_unit_stride(position,
+                           innermost(with_role(group.anchors[0]->roles, role, axes_of(group.body->shape))));
+  };
+  return runs_along(Role::Row) && !runs_along(Role::Column);
+}
+
+/// The same product, with its inputs exchanged if that makes the lines of a tile those of the result's
+/// memory.
+graph::Operation oriented(const Group& group) {
+  graph::Operation product = *group.anchors[0];
+  if (!is_stored_by_columns(group)) return product;
+  std::swap(product.inputs[0], product.inputs[1]);
+  for (Role& role : product.roles)
+    role = role == Role::Batch ? role : role == Role::Row ? Role::Column : Role::Row;
+  return product;
+}
 
 class Product {
  public:
   explicit Product(const Group& group)
       : group_(group),
-        node_(group.anchors[0]),
-
+        node_(oriented(group)),
         size_{extent(Role::Batch),
               extent(Role::Row),
               extent(Role::Column),
-              treadle::product(depth_of(*node_)),
-              node_->dtype,
+              treadle::product(depth_of(node_)),
+              node_.dtype,
               {lines_along_depth(0), lines_along_depth(1)},
-              !node_->inputs[0]->conditions.empty()},
+              {!node_.inputs[0]->conditions.empty(), !node_.inputs[1]->conditions.empty()}},
         lanes_(natural_lanes(group.result->dtype)) {}
 
   const ProductSize& size() const { return size_; }
@@ -38,14 +59,14 @@ class Product {
   }
 
  private:
-  Shape axes(Role role) const { return with_role(node_->roles, role, node_->shape); }
+  Shape axes(Role role) const { return with_role(node_.roles, role, node_.shape); }
   Sym extent(Role role) const { return treadle::product(axes(role)); }
 
   Coordinates coordinates(const Coordinates& batch, const Sym& row, const Sym& column) const {
     const std::array parts{batch, unflatten(row, axes(Role::Row)), unflatten(column, axes(Role::Column))};
     std::array<std::size_t, 3> used{};
     Coordinates at;
-    for (const Role role : node_->roles)
+    for (const Role role : node_.roles)
       at.push_back(parts[static_cast<int>(role)][used[static_cast<int>(role)]++]);
     return at;
   }
@@ -55,11 +76,11 @@ class Product {
     const bool along = size_.along_depth[side];
     const auto place = [=, this](const Coordinates& batch, const Sym& line, const Sym& column) {
       Coordinates at =
-          share_of(node_->roles, side, coordinates(batch, along ? line : column, along ? line : column));
-      std::ranges::copy(unflatten(along ? column : line, depth_of(*node_)), std::back_inserter(at));
+          share_of(node_.roles, side, coordinates(batch, along ? line : column, along ? line : column));
+      std::ranges::copy(unflatten(along ? column : line, depth_of(node_)), std::back_inserter(at));
       return at;
     };
-    return {node_->inputs[side],
+    return {node_.inputs[side],
             axes(Role::Batch),
             along ? outer : size_.depth,
             along ? size_.depth : outer,
@@ -68,9 +89,9 @@ class Product {
   }
 
   bool lines_along_depth(int side) const {
-    const graph::Value x = node_->inputs[side];
+    const graph::Value x = node_.inputs[side];
     const Coordinates axes = axes_of(x->shape);
-    const std::size_t outer = axes.size() - depth_of(*node_).size();
+    const std::size_t outer = axes.size() - depth_of(node_).size();
     return runs_along(group_, x, innermost(std::span(axes).subspan(outer))) ||
            !runs_along(group_, x, innermost(std::span(axes).first(outer)));
   }
@@ -85,7 +106,7 @@ class Product {
   void finish(Evaluator& evaluator, const Sym& batch, const Sym& row, const Sym& first,
               const Values& sums) const {
     const Sym column = first + lane(lanes_);
-    evaluator.provide(node_, sums);
+    evaluator.provide(group_.anchors[0], sums);
     evaluator.write({coordinates(unflatten(batch, axes(Role::Batch)), row, column),
                      lanes_,
                      {size_.rows - 1 - row, size_.columns - 1 - column}});
@@ -160,8 +181,7 @@ class Product {
   }
 
   const Group& group_;
-  graph::Value node_;
-
+  graph::Operation node_;
   ProductSize size_;
   int lanes_;
 };

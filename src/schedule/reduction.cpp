@@ -24,7 +24,9 @@ constexpr int kManyRows = 1024;
 constexpr int kLongRow = 8192;  // In runs.
 
 struct Problem {
-  std::vector<int> reduced_axes;
+  /// Axes of the domain. In each list, one along which memory runs comes last.
+  std::vector<int> kept_axes{};
+  std::vector<int> reduced_axes{};
   Shape kept{};
   Shape reduced{};
   /// Whether a thread's lanes, and neighbouring threads, take neighbouring rows and not elements of one row.
@@ -41,8 +43,9 @@ struct Problem {
   Sym element_runs() const { return treadle::product(reduced) / element_lanes(); }
 
   Coordinates merge(const Coordinates& row, const Coordinates& element) const {
-    Coordinates at = row;
-    for (std::size_t i = 0; i < element.size(); ++i) at.insert(at.begin() + reduced_axes[i], element[i]);
+    Coordinates at(row.size() + element.size());
+    for (std::size_t i = 0; i < row.size(); ++i) at[kept_axes[i]] = row[i];
+    for (std::size_t i = 0; i < element.size(); ++i) at[reduced_axes[i]] = element[i];
     return at;
   }
 };
@@ -55,17 +58,21 @@ struct Strategy {
 };
 
 Problem problem_of(const Group& group) {
-  Problem problem{group.anchors[0]->axes};
+  const Coordinates axes = axes_of(group.domain());
+  const Group::Read* read = main_read(group);
+  const Sym position = read != nullptr ? read->position.value() : flatten(axes, group.domain());
+  std::vector<int> order(std::from_range, std::views::iota(0, static_cast<int>(axes.size())));
+  std::ranges::stable_partition(order, [&](int axis) { return !has_unit_stride(position, axes[axis]); });
+
+  Problem problem;
   Coordinates kept_axes;
   Coordinates reduced_axes;
-  const Coordinates axes = axes_of(group.domain());
-  for (int axis = 0; axis < std::ssize(axes); ++axis) {
-    const bool is_reduced = std::ranges::contains(problem.reduced_axes, axis);
+  for (const int axis : order) {
+    const bool is_reduced = std::ranges::contains(group.anchors[0]->axes, axis);
+    (is_reduced ? problem.reduced_axes : problem.kept_axes).push_back(axis);
     (is_reduced ? problem.reduced : problem.kept).push_back(group.domain()[axis]);
     (is_reduced ? reduced_axes : kept_axes).push_back(axes[axis]);
   }
-  const Group::Read* read = main_read(group);
-  const Sym position = read != nullptr ? read->position.value() : flatten(axes, group.domain());
   problem.across = has_unit_stride(position, innermost(kept_axes));
   const bool wide_state =
       std::ranges::any_of(group.anchors, [](graph::Value x) { return size_of(x->dtype) == 8; });
@@ -97,8 +104,9 @@ Strategy choose(const Problem& problem, int64_t rows, int64_t runs,
   int team = next_power_of_two(std::min(runs / 2, busy * 7 / 8 / rows), kMaxThreads);
   int teams = next_power_of_two(rows, kMaxThreads / team);
   // Each turn of a row touches a cache line, which for a short row costs less than more launches would.
+  const bool is_window = problem.lanes == 1 && problem.reduced.size() > 1 && runs <= 9;
   const bool across =
-      problem.across || (problem.turn > 0 && runs * problem.lanes / problem.turn > kMostTurns);
+      problem.across || is_window || (problem.turn > 0 && runs * problem.lanes / problem.turn > kMostTurns);
   if (across) {
     // Eight threads side by side read a whole cache line.
     team = runs <= 9 ? 1 : std::min(team, kMaxThreads / next_power_of_two(rows, 8));
@@ -324,7 +332,7 @@ struct SizeClass {
 
 std::vector<SizeClass> classes_of(const Sym& count, int64_t small, const Sym& threshold, int64_t large) {
   const Interval range = interval_of(count);
-  if (count.is_constant() || proves_nonnegative(range.low - threshold))
+  if (count.is_constant() || (range.low > 0 && proves_nonnegative(range.low - threshold)))
     return {{count.is_constant() ? range.low : std::max(range.low, large), 0}};
   return {{std::max(range.low, small), threshold - 1 - count}, {large, 0}};
 }

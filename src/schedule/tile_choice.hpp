@@ -15,7 +15,8 @@ struct ProductSize {
   DType dtype;
   /// For each side, whether it lies in memory along the summed axis.
   std::array<bool, 2> along_depth;
-  bool gathers;  ///< Whether the left side is padded windows, as a convolution's.
+  /// For each side, whether it is padded windows, as a convolution's.
+  std::array<bool, 2> gathers;
 };
 
 struct ProductTiles {

@@ -11,7 +11,7 @@ struct Rates {
   double multiply;
   double fragment_read;  // Also for each multiplication, at one fragment read for each fragment product.
   double operand_byte;
-  double gathered;  // For each element of a left side that is not a plain matrix.
+  double gathered;  // For each element of a side that is not a plain matrix.
   double result;    // For each element of the tile.
   double latency;   // Of a step's loads.
   double issue;     // For each element that a thread loads in a step.
@@ -51,9 +51,10 @@ double expected_time(const ProductTiles& tiles, const ProductSize& size, int64_t
   const double reads =
       (static_cast<double>(t.units_down) / t.rows + static_cast<double>(t.units_across) / t.columns) *
       tiles.unit->edge;
-  const double work = area * tiles.depth * (rate.multiply + reads * rate.fragment_read) +
-                      loaded * size_of(size.dtype) * rate.operand_byte +
-                      (size.gathers ? t.rows * tiles.depth * rate.gathered : 0);
+  const double work =
+      area * tiles.depth * (rate.multiply + reads * rate.fragment_read) +
+      loaded * size_of(size.dtype) * rate.operand_byte +
+      ((size.gathers[0] ? t.rows : 0) + (size.gathers[1] ? t.columns : 0)) * tiles.depth * rate.gathered;
   const double wait = (rate.latency + loaded / threads * rate.issue) /
                       (asynchronous ? std::max(tiles.pipeline.stages_for(steps) - 1, 1) : 1);
   // Workgroups that share a core add up their work, and hide each other's waits.

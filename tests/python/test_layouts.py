@@ -28,8 +28,7 @@ def test_group_norm_is_one_group(channels, groups, side, dtype, dynamic, driver)
     x = g.input(normal(2, 8, side, side + 1, dtype=dtype), ["n", 8, "h", "w"] if dynamic else None)
     y = g.Relu(exported_group_norm(g, conv(g, x, 8, channels, dtype=dtype), channels, groups, dtype))
     compiled = check(g, conv(g, y, channels, 8, dtype=dtype), driver, onnxruntime_cpu, steps=8)
-    # The first moves the channels last.
-    assert len(compiled.inspect().groups) == 4
+    assert sum("Conv" not in group.ops[-1] for group in compiled.inspect().groups) == 1
 
 
 @pytest.mark.parametrize("axes", [(2,), (1,), (0, 2), (1, 2)])

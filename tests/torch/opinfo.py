@@ -246,13 +246,22 @@ def applies(entry, dtype, backward):
     return dtype in supported and (entry.supports_autograd or not backward)
 
 
+def names_cuda(sample):
+    """Beside an NVIDIA GPU, some samples are repeated for PyTorch's own device."""
+    return any(
+        x.is_cuda if isinstance(x, torch.Tensor) else isinstance(x, (str, torch.device)) and "cuda" in str(x)
+        for x in (*sample.args, *sample.kwargs.values())
+    )
+
+
 def check(name, dtype, backward=False, most=None):
     """A verdict, and its detail: "pass", "random", "refused" for a clear error, or "wrong"."""
     entry = ENTRIES[name]
     torch.manual_seed(0)
     verdict = "pass", ""
     with warnings.catch_warnings(action="ignore"):
-        samples = list(entry.sample_inputs("cpu", dtype, requires_grad=backward))
+        offered = entry.sample_inputs("cpu", dtype, requires_grad=backward)
+        samples = [x for x in offered if not names_cuda(x)]
         for number, sample in list(enumerate(samples))[
             :: max(len(samples) // (most or len(samples) or 1), 1)
         ]:

@@ -21,7 +21,9 @@ def _partition(joint: torch.fx.GraphModule, inputs: Any, **options: Any) -> Any:
         if "logsumexp" in names and "query" in names:
             node.update_arg(names.index("logsumexp"), node.args[names.index("query")])
     joint.graph.eliminate_dead_code()
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+    segments.save_channels_last(forward.graph, backward.graph, options["num_fwd_outputs"])
+    return forward, backward
 
 
 def _weights() -> set[int]:

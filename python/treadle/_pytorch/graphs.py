@@ -76,7 +76,10 @@ def row_of(node: Node) -> str:
     )
 
 
-def _order(tensor: torch.Tensor) -> list[int]:
+def _order(node: Node) -> list[int]:
+    tensor = node.meta["val"]
+    if node.meta.get("channels_last"):
+        return [0, *range(2, tensor.dim()), 1]
     strides = [x.node.hint or 0 if isinstance(x, torch.SymInt) else x for x in tensor.stride()]
     moving = iter(sorted((axis for axis, x in enumerate(strides) if x), key=lambda axis: -strides[axis]))
     return [next(moving) if stride else axis for axis, stride in enumerate(strides)]
@@ -123,9 +126,7 @@ def describe(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[No
                 "arguments": arguments,
             }
         )
-    return json.dumps(
-        {"nodes": steps, "outputs": [{**references[x], "order": _order(x.meta["val"])} for x in outputs]}
-    )
+    return json.dumps({"nodes": steps, "outputs": [{**references[x], "order": _order(x)} for x in outputs]})
 
 
 def without_rows(decompositions: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:

@@ -164,6 +164,23 @@ def _hoist_sizes(graph: torch.fx.Graph) -> None:
                 first.prepend(node)
 
 
+def save_channels_last(forward: torch.fx.Graph, backward: torch.fx.Graph, results: int) -> None:
+    """Marks the images that are saved for the backward pass to stay as convolutions leave them. Only the table
+    may meet them, since anything else might count on the strides that were traced."""
+    ops = [x for x in (*forward.nodes, *backward.nodes) if isinstance(x.target, OpOverload)]
+    if not all(_device(x) or _is_size(x) for x in ops):
+        return
+    images: set[Node] = set()
+    for node in forward.nodes:
+        follows = node.target == aten.convolution.default or not images.isdisjoint(node.all_input_nodes)
+        if follows and not _is_view(node) and any(x.dim() > 2 for x in tensors_of(node)[:1]):
+            images.add(node)
+    (output,) = forward.find_nodes(op="output")
+    viewed = {x.args[0].name for x in ops if _is_view(x)}
+    for node in images.intersection(output.args[0][results:]).difference(output.args[0][:results]):
+        node.meta["channels_last"] = node.name not in viewed
+
+
 def lower(module: torch.fx.GraphModule, weights: set[int], driver: str) -> None:
     """`weights` are the positions of the inputs that seldom change. `driver` runs tensors of the CPU."""
     graph = module.graph

@@ -40,7 +40,8 @@ Value expand(Value node) {
   Values factors;
   for (int side = 0; side < 2; ++side) {
     Value x = node->inputs[side];
-    if (depthwise && side == 1 && is_steady(x)) x = with_depth_outermost(x, static_cast<int>(depth.size()));
+    const bool is_filter = is_steady(x) || estimate(x->count()) < estimate(node->count());
+    if (depthwise && side == 1 && is_filter) x = with_depth_outermost(x, static_cast<int>(depth.size()));
     Coordinates index = share_of(node->roles, side, axes);
     index.insert(index.end(), axes.begin() + node->rank(), axes.end());
     // Added as it is, because folding the cast would store the weights at twice their size.
