@@ -77,7 +77,7 @@ def row_of(node: Node) -> str:
 
 
 def _order(node: Node) -> list[int]:
-    tensor = node.meta["val"]
+    tensor: torch.Tensor = node.meta["val"]
     if node.meta.get("channels_last"):
         return [0, *range(2, tensor.dim()), 1]
     strides = [x.node.hint or 0 if isinstance(x, torch.SymInt) else x for x in tensor.stride()]

@@ -165,8 +165,8 @@ def _hoist_sizes(graph: torch.fx.Graph) -> None:
 
 
 def save_channels_last(forward: torch.fx.Graph, backward: torch.fx.Graph, results: int) -> None:
-    """Marks the images that are saved for the backward pass to stay as convolutions leave them. Only the table
-    may meet them, since anything else might count on the strides that were traced."""
+    """Marks the images that are saved for the backward pass to stay as convolutions leave them. Only the
+    table may meet them, since anything else might count on the strides that were traced."""
     ops = [x for x in (*forward.nodes, *backward.nodes) if isinstance(x.target, OpOverload)]
     if not all(_device(x) or _is_size(x) for x in ops):
         return
