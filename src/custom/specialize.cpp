@@ -9,6 +9,34 @@ namespace {
 
 using namespace kernel;
 
+constexpr int64_t kUnbounded = int64_t{1} << 31;
+
+/// A bound on an index that is made of the thread's number and constants, as most in workgroup memory are.
+/// Below `kUnbounded`, it holds for signed and unsigned arithmetic alike.
+int64_t largest(const Kernel& kernel, Id id, int depth = 10) {
+  const Instruction& in = kernel[id];
+  if (in.type.dtype != DType::U32 && in.type.dtype != DType::I32) return kUnbounded;
+  if (in.op == Op::Thread) return kernel.threads - 1;
+  if (in.op == Op::Constant) return std::min<int64_t>(in.constant.word(), kUnbounded);
+  if (in.op != Op::Apply || depth == 0) return kUnbounded;
+  const int64_t x = largest(kernel, in.args[0], depth - 1);
+  if (in.fn == Fn::Bitcast) return x;
+  const int64_t y = largest(kernel, in.args.back(), depth - 1);
+  if (in.fn == Fn::And) return std::min(x, y);
+  if (x == kUnbounded || y == kUnbounded) return kUnbounded;
+  const bool by_constant = kernel[in.args.back()].op == Op::Constant && y > 0;
+  switch (in.fn) {
+    case Fn::Add:
+    case Fn::Or: return std::min(x + y, kUnbounded);
+    case Fn::Mul: return std::min(x * y, kUnbounded);
+    case Fn::Shl: return y < 32 ? std::min(x << y, kUnbounded) : kUnbounded;
+    case Fn::Shr: return by_constant && y < 32 ? x >> y : x;
+    case Fn::Div: return by_constant ? x / y : kUnbounded;
+    case Fn::Rem: return by_constant ? y - 1 : kUnbounded;
+    default: return kUnbounded;
+  }
+}
+
 /// Gives places and arguments their values, and checks each access.
 class Specializer final : public Rewriter {
  public:
@@ -95,6 +123,8 @@ class Specializer final : public Rewriter {
   Values checked(const Instruction& in) {
     Values operands = args(in);
     const Sym count = b.kernel().buffers[in.buffer].bytes / (size_of(in.type.dtype) * in.type.lanes);
+    const int64_t bound = largest(b.kernel(), operands[0].id);
+    if (bound < kUnbounded && proves_less(bound, count)) return copy(in);
     const Value inside = operands[0] < b.parameter(count);
     if (inside.is(1)) return copy(in);
     const bool is_optional = in.op == Op::Load && operands.size() > 1;

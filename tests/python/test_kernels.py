@@ -78,6 +78,25 @@ def test_an_access_out_of_range(saxpy, driver):
     assert y.all()
 
 
+@pytest.mark.parametrize("index", ["me + 1", "me * 2 - 1", "(me << 1) / 2 + 1", "me % 65 + (me >> 6) + 1"])
+def test_workgroup_memory_is_checked_unless_the_index_must_fit(index, driver, tmp_path):
+    (tmp_path / "a.cl").write_text(f"""__kernel void pass(__global float* y) {{
+        __local float own[64];
+        int me = get_local_id(0);
+        own[me] = me;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (me > 0) own[{index}] += y[me];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        y[me] = own[me];
+    }}""")
+    kernel = treadle.Kernel.from_file(tmp_path / "a.cl", "pass")
+    y = np.zeros(64, f32)
+    kernel(y, grid=32, local=32, driver=driver.driver)
+    assert y[:32].tolist() == list(range(32))
+    with pytest.raises(treadle.IndexError, match="out of range"):
+        kernel(y, grid=64, local=64, driver=driver.driver)
+
+
 @pytest.mark.parametrize(
     ("name", "change", "text"),
     [

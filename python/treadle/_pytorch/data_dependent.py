@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from treadle._pytorch.composites import gradient
-from treadle._pytorch.histograms import tally
 
 
 def nonzero(x: Tensor) -> Tensor:
@@ -45,9 +44,8 @@ def _runs(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The first of each run of equal rows, the run of each row, and each run's length."""
     differs = (rows[1:] != rows[:-1]).unsqueeze(-1).flatten(1).any(1)
     starts = torch.cat([differs.new_ones(min(len(rows), 1)), differs])
-    run = starts.cumsum(0) - 1
-    firsts = rows[starts]
-    return firsts, run, tally(run, len(firsts))
+    places = starts.nonzero().squeeze(1)
+    return rows[places], starts.cumsum(0) - 1, places.diff(append=places.new_full((1,), len(rows)))
 
 
 def _distinct(x: Tensor, dim: int | None, sort: bool) -> tuple[Tensor, Tensor, Tensor]:
