@@ -150,9 +150,11 @@ def compute_libraries(setting: Setting) -> Figures:
             run = functools.partial(family.run, *(x.to(setting.device) for x in inputs))
             expected = family.run(*inputs)
             error = (run().cpu() - expected).norm() / expected.norm()
-            # cuSOLVER's eigenvalues are 0.02% off.
-            bound = 1e-3 if setting.contestant == PEER else 1e-4
-            assert error < bound, f"{name}, {size}: wrong output (relative error {error:.2g})"
+            if not error < 1e-4:
+                failure = f"{name}, {size}: wrong output (relative error {error:.2g})"
+                assert setting.contestant == PEER, failure
+                print(f"{PEER} is not timed on {failure}", flush=True)
+                continue
             time_taken = setting.time(lambda run=run: (run(), torch.accelerator.synchronize()))
             yield f"{name}, {size:,} (ms)", time_taken
 

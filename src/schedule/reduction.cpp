@@ -103,8 +103,8 @@ Strategy choose(const Problem& problem, int64_t rows, int64_t runs,
   const int64_t busy = capabilities.cores * 512;  // Threads that keep the device's memory at work.
   int team = next_power_of_two(std::min(runs / 2, busy * 7 / 8 / rows), kMaxThreads);
   int teams = next_power_of_two(rows, kMaxThreads / team);
-  // Each turn of a row touches a cache line, which for a short row costs less than more launches would.
   const bool is_window = problem.lanes == 1 && problem.reduced.size() > 1 && runs <= 9;
+  // Each turn of a row touches a cache line, which for a short row costs less than more launches would.
   const bool across =
       problem.across || is_window || (problem.turn > 0 && runs * problem.lanes / problem.turn > kMostTurns);
   if (across) {

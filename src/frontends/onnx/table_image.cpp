@@ -97,9 +97,10 @@ AxisTaps taps_along(const Call& in, int along, const Stretch& axis) {
 
 /// Where a region of interest leaves the image, to broadcast against the result.
 Value outside_of(const Call& in, int along, const Stretch& axis) {
+  const std::size_t mapping = mapping_of(in);
   std::vector<double> outside;
   for (int64_t place = 0; place < axis.to; ++place) {
-    const double source = source_of(mapping_of(in), axis, static_cast<double>(place));
+    const double source = source_of(mapping, axis, static_cast<double>(place));
     outside.push_back(source < 0 || source > static_cast<double>(axis.from - 1) ? 1 : 0);
   }
   Shape shape(in[0]->rank() - along, 1);
