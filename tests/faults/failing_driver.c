@@ -24,12 +24,18 @@ static VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo* work, 
   return lost == 1 ? VK_ERROR_DEVICE_LOST : real_submit(queue, count, work, fence);
 }
 
+/// A lost device runs nothing more, so its user may free what the work uses.
+static VkResult stop(VkDevice device) {
+  ((PFN_vkDeviceWaitIdle)real_lookup(device, "vkDeviceWaitIdle"))(device);
+  return VK_ERROR_DEVICE_LOST;
+}
+
 static VkResult status(VkDevice device, VkFence fence) {
-  return lost ? VK_ERROR_DEVICE_LOST : real_status(device, fence);
+  return lost ? stop(device) : real_status(device, fence);
 }
 
 static VkResult counter(VkDevice device, VkSemaphore semaphore, uint64_t* value) {
-  return lost ? VK_ERROR_DEVICE_LOST : real_counter(device, semaphore, value);
+  return lost ? stop(device) : real_counter(device, semaphore, value);
 }
 
 #define REPLACE(function, own, kept)  \

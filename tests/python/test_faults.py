@@ -77,8 +77,10 @@ def test_a_lost_device(name, when, start, failing, capfd):
         del model
     """
     status = start(script, TREADLE_DRIVER=name, **failing).wait(120)
-    # wgpu-native ends the process itself.
-    assert status == 0 if name == "vulkan" else "device is lost" in capfd.readouterr().err
+    if name == "vulkan":
+        assert status == 0
+    else:  # wgpu-native ends the process itself.
+        assert "device is lost" in capfd.readouterr().err
 
 
 @each_driver
