@@ -76,10 +76,13 @@ class Specializer final : public Rewriter {
       strayed_ = b.declare({DType::Bool});
     }
     // The last workgroup of a kernel that does not care has threads to spare.
+    std::optional<Value> spare;
     for (int axis = 0; axis < 3 && !definition.is_cooperative(); ++axis) {
-      if (!proves_multiple(numbers_[axis], numbers_[3 + axis]))
-        b.when(place(Place::Items, axis) <= place(Place::Item, axis), [&] { b.add({Op::Return}); });
+      if (proves_multiple(numbers_[axis], numbers_[3 + axis])) continue;
+      const Value beyond = place(Place::Items, axis) <= place(Place::Item, axis);
+      spare = spare ? *spare | beyond : beyond;
     }
+    if (spare) b.when(*spare, [&] { b.add({Op::Return}); });
   }
 
  private:

@@ -15,7 +15,8 @@ std::string spirv(const kernel::Kernel& kernel, const kernel::Capabilities& capa
 /// The entry point takes a pointer for each buffer, then the parameters, then the tensor maps.
 std::string ptx(const kernel::Kernel& kernel, const kernel::Capabilities& capabilities);
 
-inline bool starts_early(const kernel::Capabilities& capabilities) { return capabilities.architecture >= 90; }
+/// Whether a launch may begin while the one before still runs.
+bool starts_early(const kernel::Kernel& kernel, const kernel::Capabilities& capabilities);
 
 /// The code for the device's target, with what a driver needs to know of it.
 plan::Kernel package(const kernel::Kernel& kernel, const kernel::Capabilities& capabilities);

@@ -122,7 +122,7 @@ class Printer {
           "[%map{0}]",
           i);
     }
-    if (starts_early(capabilities_)) line("griddepcontrol.launch_dependents");
+    if (starts_early(kernel_, capabilities_)) line("griddepcontrol.launch_dependents");
     for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
       if (kernel_.buffers[i].access == Access::Private)
         line(".local .align 16 .b8 own{0}[{1}]; .reg .b64 %b{0}; mov.u64 %b{0}, own{0}", i,
@@ -141,7 +141,7 @@ class Printer {
 
   /// Pointers then depend on the clock, in a way that changes nothing, so that no load moves above the wait.
   void await_inputs() {
-    if (!starts_early(capabilities_)) return;
+    if (!starts_early(kernel_, capabilities_)) return;
     line("griddepcontrol.wait; mov.u64 %a0, %clock64; shr.u64 %a0, %a0, 63");
     for (std::size_t i = 0; i < kernel_.buffers.size(); ++i) {
       const Buffer& buffer = kernel_.buffers[i];
