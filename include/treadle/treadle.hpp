@@ -141,8 +141,8 @@ struct Statistics {
 struct Options {
   /// "cuda", "vulkan" or "webgpu", or a device's id. If empty, TREADLE_DRIVER, and then the best device.
   std::string driver{};
-  /// Features to do without: "f16", "int64", "subgroups", "matrices", "warpgroups", "async", "limits" or
-  /// "fusion".
+  /// Features to do without: "f16", "int64", "subgroups", "matrices", "warpgroups", "async", "atomics",
+  /// "limits" or "fusion".
   std::vector<std::string> disable{};
   /// At the first run with each set of sizes, time several kernels for each group and keep the fastest.
   bool tune = false;

@@ -127,6 +127,10 @@ class Printer {
   }
 
   Word element_type(const Buffer& buffer) {
+    if (buffer.floats) {
+      m_.require(spv::CapabilityAtomicFloat32AddEXT, "SPV_EXT_shader_atomic_float_add");
+      return type({DType::F32});
+    }
     if (buffer.element_bytes > 2) return type({DType::U32, buffer.element_bytes / 4});
     m_.require(spv::CapabilityStorageBuffer16BitAccess);
     return type({DType::F16});
@@ -330,10 +334,11 @@ class Printer {
         u32(m_.has(spv::CapabilityVulkanMemoryModel) ? spv::ScopeQueueFamily : spv::ScopeDevice);
     const Word place = address(in, args[0]);
     if (in.op != Op::AtomicSwap) {
-      ids_[id] = code(in.op == Op::AtomicAnd  ? spv::OpAtomicAnd
-                      : in.op == Op::AtomicOr ? spv::OpAtomicOr
-                                              : spv::OpAtomicIAdd,
-                      {}, {place, scope, u32(0), args[1]});
+      ids_[id] = code(in.op == Op::AtomicAnd        ? spv::OpAtomicAnd
+                      : in.op == Op::AtomicOr       ? spv::OpAtomicOr
+                      : in.type.dtype == DType::F32 ? spv::OpAtomicFAddEXT
+                                                    : spv::OpAtomicIAdd,
+                      in.type, {place, scope, u32(0), args[1]});
       return;
     }
     const Word expected = code(spv::OpLoad, {}, {args[1]});

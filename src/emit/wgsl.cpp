@@ -112,7 +112,9 @@ class Printer {
       const Buffer& buffer = kernel_.buffers[i];
       const Type type =
           buffer.element_bytes == 2 ? Type{DType::F16} : Type{DType::U32, buffer.element_bytes / 4};
-      const std::string element = buffer.atomic ? "atomic<u32>" : type_name(type);
+      const std::string element = buffer.floats   ? "atomic<f32>"
+                                  : buffer.atomic ? "atomic<u32>"
+                                                  : type_name(type);
       if (!buffer.is_bound()) {
         text +=
             format("var<{}> b{}: array<{}, {}>;\n", buffer.access == Access::Shared ? "workgroup" : "private",

@@ -51,6 +51,7 @@ static void fields(auto& io, Capabilities& x) {
   TREADLE_FIELD(unrolls);
   TREADLE_SPARSE(rounds_halves);
   TREADLE_SPARSE(float_controls);
+  TREADLE_SPARSE(float_atomics);
   TREADLE_SPARSE(vulkan_memory_model);
   TREADLE_SPARSE(subgroup);
   TREADLE_SPARSE(matrix);

@@ -23,6 +23,8 @@ void Capabilities::disable(std::string_view name) {
     warpgroups = false;
     async_copies = async_copies && architecture >= 80;
     bf16 = bf16 && architecture != 75;
+  } else if (name == "atomics") {
+    float_atomics = false;
   } else if (name == "limits") {
     const Capabilities least;
     shared_bytes = std::min(shared_bytes, least.shared_bytes);
@@ -35,7 +37,8 @@ void Capabilities::disable(std::string_view name) {
     max_buffer_bytes = std::min(max_buffer_bytes, least.max_buffer_bytes);
   } else {
     fail(
-        "cannot disable '{}': choose from f16, int64, subgroups, matrices, warpgroups, async, limits and "
+        "cannot disable '{}': choose from f16, int64, subgroups, matrices, warpgroups, async, atomics, "
+        "limits and "
         "fusion",
         name);
   }
@@ -49,6 +52,7 @@ Capabilities cuda_capabilities(int compute_capability) {
           .int64 = true,
           .float64 = true,
           .rounds_halves = true,
+          .float_atomics = true,
           .subgroup = 32,
           .matrix = 16,
           .architecture = compute_capability >= 90 ? 90

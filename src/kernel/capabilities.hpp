@@ -11,13 +11,14 @@ enum class Target : std::uint8_t { Wgsl, Spirv, Ptx };
 /// All that the compiler knows of a device. The defaults are what every WebGPU device offers.
 struct Capabilities {
   Target target = Target::Wgsl;
-  bool f16 = false;                  ///< Can store a single F16.
-  bool int64 = false;                ///< Has 64-bit integer arithmetic.
-  bool float64 = false;              ///< Has F64 arithmetic, and `int64`.
-  bool rounds_quotients = false;     ///< Div rounds to nearest.
-  bool unrolls = true;               ///< Not for a software device, which compiles long code very slowly.
-  bool rounds_halves = false;        ///< PackHalves rounds to nearest; some devices truncate.
-  bool float_controls = false;       ///< A kernel can ask that NaN and infinity be kept.
+  bool f16 = false;               ///< Can store a single F16.
+  bool int64 = false;             ///< Has 64-bit integer arithmetic.
+  bool float64 = false;           ///< Has F64 arithmetic, and `int64`.
+  bool rounds_quotients = false;  ///< Div rounds to nearest.
+  bool unrolls = true;            ///< Not for a software device, which compiles long code very slowly.
+  bool rounds_halves = false;     ///< PackHalves rounds to nearest; some devices truncate.
+  bool float_controls = false;    ///< A kernel can ask that NaN and infinity be kept.
+  bool float_atomics = false;     ///< AtomicAdd takes an F32, in a bound buffer that is put to no other use.
   bool vulkan_memory_model = false;  ///< Kernels use it. Cooperative matrices need it.
   int subgroup = 0;      ///< A subgroup has at least this many threads; 0 if there are no shuffles.
   int matrix = 0;        ///< The edge of an F16 cooperative matrix, which takes exactly `subgroup` threads.
@@ -37,8 +38,8 @@ struct Capabilities {
   /// Every device allows workgroups of this size.
   static constexpr int kMaxThreads = 256;
 
-  /// Masks off "f16", "int64", "subgroups", "matrices", "warpgroups", "async" (copies), or "limits"
-  /// (those above WebGPU's defaults).
+  /// Masks off "f16", "int64", "subgroups", "matrices", "warpgroups", "async" (copies), "atomics" (of
+  /// floats), or "limits" (those above WebGPU's defaults).
   void disable(std::string_view name);
 
   friend bool operator==(const Capabilities&, const Capabilities&) = default;

@@ -106,6 +106,7 @@ struct Buffer {
   /// Set by `lower_memory`: the size of every access (2 for an F16, else words), and whether it is atomic.
   int element_bytes = 0;
   bool atomic = false;
+  bool floats = false;  ///< Its atomics add F32s.
 
   bool is_bound() const { return access <= Access::Write; }
 };

@@ -88,7 +88,7 @@ Value wrap(Value x, DType dtype);
 /// Replaces a word of memory by `change` of it, which runs again if another thread came between.
 void update_atomically(int buffer, Value index, const std::function<Value(Value)>& change);
 
-/// Adds a U32 to a word of memory, and gives what that held.
+/// Adds a U32, or an F32 where the device has `float_atomics`, to a word of memory, and gives what that held.
 Value atomic_add(int buffer, Value index, Value word);
 
 std::vector<Variable> variables(const Values& initial);

@@ -20,12 +20,9 @@ Choices custom_kernel(const Group& group, const kernel::Capabilities& capabiliti
   const auto [across, down] = custom::plane(node->index);
   if (down == 1) return only(std::bind_front(way, false));
   // Every device has WebGPU's limit on the second axis.
-  const std::vector<Sym> fits{capabilities.max_groups - across, kernel::Capabilities().max_groups - down};
-  if (std::ranges::any_of(fits, [](const Sym& room) { return proves_less(room, 0); }))
-    return only(std::bind_front(way, false));
-  // A tuner, whose sizes are fixed, must get no choice: it would run the kernel again on its own results.
-  if (std::ranges::all_of(fits, proves_nonnegative)) return only(std::bind_front(way, true));
-  return {{std::bind_front(way, true), std::bind_front(way, false)}, {{0, fits}, {1, {}}}};
+  return guarded(std::bind_front(way, true),
+                 {capabilities.max_groups - across, kernel::Capabilities().max_groups - down},
+                 std::bind_front(way, false));
 }
 
 }  // namespace treadle::schedule

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "kernel/ir.hpp"
 #include "schedule/attention_layout.hpp"
 #include "schedule/fusion.hpp"
@@ -23,6 +25,16 @@ struct Choices {
 };
 
 inline Choices only(std::function<Kernels()> way) { return {{std::move(way)}, {{0, {}}}}; }
+
+/// `usual` where no guard is negative, and else `other`. A tuner, whose sizes are fixed, gets no choice, so
+/// this suits kernels that must not run again on their own results.
+inline Choices guarded(std::function<Kernels()> usual, const std::vector<Sym>& guards,
+                       std::function<Kernels()> other) {
+  if (std::ranges::any_of(guards, [](const Sym& room) { return proves_less(room, 0); }))
+    return only(std::move(other));
+  if (std::ranges::all_of(guards, proves_nonnegative)) return only(std::move(usual));
+  return {{std::move(usual), std::move(other)}, {{0, guards}, {1, {}}}};
+}
 
 constexpr int kMaxVariants = 4;
 

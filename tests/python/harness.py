@@ -18,7 +18,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 bf16, f16, f32, i32, i64 = ml_dtypes.bfloat16, np.float16, np.float32, np.int32, np.int64
-EVERY_FEATURE = ("f16", "int64", "subgroups", "limits")
+EVERY_FEATURE = ("f16", "int64", "subgroups", "atomics", "limits")
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ CHROMIUM = Target("chromium", saved=True)
 DRIVERS = [Target("vulkan"), Target("webgpu")]
 TARGETS = [
     *DRIVERS,
-    Target("vulkan", ("f16", "int64")),
+    Target("vulkan", ("f16", "int64", "atomics")),
     Target("vulkan", ("subgroups", "limits")),
     Target("webgpu", EVERY_FEATURE),
 ]

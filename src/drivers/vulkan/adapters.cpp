@@ -54,6 +54,14 @@ bool has_bfloat_matrices(const vk::raii::PhysicalDevice& device) {
              .shaderBFloat16CooperativeMatrix != vk::False;
 }
 
+bool has_float_atomics(const vk::raii::PhysicalDevice& device) {
+  using Features = vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT;
+  return has_extension(device, VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME) &&
+         device.getFeatures2<vk::PhysicalDeviceFeatures2, Features>()
+                 .get<Features>()
+                 .shaderBufferFloat32AtomicAdd != vk::False;
+}
+
 kernel::Capabilities capabilities_of(const vk::raii::PhysicalDevice& device) {
   const auto features = device.getFeatures2<vk::PhysicalDeviceFeatures2, vk::PhysicalDeviceVulkan11Features,
                                             vk::PhysicalDeviceVulkan12Features>();
@@ -80,6 +88,7 @@ kernel::Capabilities capabilities_of(const vk::raii::PhysicalDevice& device) {
       .float_controls =
           properties.get<vk::PhysicalDeviceVulkan12Properties>().shaderSignedZeroInfNanPreserveFloat32 !=
           vk::False,
+      .float_atomics = has_float_atomics(device),
       .max_threads = static_cast<int>(std::bit_floor(std::min(
           {core.limits.maxComputeWorkGroupInvocations, core.limits.maxComputeWorkGroupSize[0], 1024U}))),
       .shared_bytes = static_cast<int>(core.limits.maxComputeSharedMemorySize),

@@ -116,13 +116,17 @@ vk::raii::Device create_device(const Hardware& hardware) {
                                          .shaderFloat16 = flag(has.f16),
                                          .vulkanMemoryModel = flag(has.matrix != 0)};
   vk::PhysicalDeviceVulkan11Features v11{.pNext = &v12, .storageBuffer16BitAccess = flag(has.f16)};
+  vk::PhysicalDeviceShaderAtomicFloatFeaturesEXT atomics{.pNext = &v11,
+                                                         .shaderBufferFloat32AtomicAdd = vk::True};
   const vk::PhysicalDeviceFeatures2 features{
-      .pNext = &v11, .features{.shaderFloat64 = flag(has.float64), .shaderInt64 = flag(has.int64)}};
+      .pNext = has.float_atomics ? static_cast<void*>(&atomics) : &v11,
+      .features{.shaderFloat64 = flag(has.float64), .shaderInt64 = flag(has.int64)}};
   const float priority = 1;
   const vk::DeviceQueueCreateInfo queue{
       .queueFamilyIndex = hardware.queue_family, .queueCount = 1, .pQueuePriorities = &priority};
   std::vector<const char*> extensions;
   if (has.matrix != 0) extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
+  if (has.float_atomics) extensions.push_back(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
   if (has.bf16) extensions.push_back(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME);
   return {hardware.handle,
           {.pNext = &features,

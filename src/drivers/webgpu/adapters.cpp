@@ -92,6 +92,7 @@ std::vector<Adapter> webgpu_adapters() {
       .rounds_quotients = hardware->software,
       .unrolls = !hardware->software,
       .rounds_halves = info.vendorID == kNvidia,
+      .float_atomics = api().is_wgpu() && enable(WGPUNativeFeature_ShaderFloat32Atomic),
       .subgroup = subgroups ? subgroup : 0,
       .max_threads = static_cast<int>(std::bit_floor(
           std::min({limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX, 1024U}))),

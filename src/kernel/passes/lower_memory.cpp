@@ -33,6 +33,7 @@ class LowerMemory final : public Rewriter {
       const bool half = narrow_store && in.type.dtype == DType::F16 && capabilities.f16 &&
                         !loaded.contains(in.buffer) && !kernel.custom;
       buffer.atomic = buffer.atomic || atomic || (narrow_store && !half && buffer.access != Access::Private);
+      buffer.floats = buffer.floats || (atomic && in.type.dtype == DType::F32);
       buffer.element_bytes = std::min(buffer.element_bytes, half ? 2 : std::max(bytes_of(in.type), kWord));
     });
   }
