@@ -24,6 +24,11 @@ def _matrices(side: int) -> tuple[Tensor]:
     return (x @ x.mT / side + torch.eye(side),)
 
 
+def _groups(rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    ends = torch.cat([torch.randint(rows, (7,)).sort().values, torch.tensor([rows])])
+    return torch.randn(rows, 512), torch.randn(8, 512, 512), ends.int()
+
+
 def _sparse(columns: int) -> Callable[[int], tuple[Tensor, Tensor]]:
     def inputs(side: int) -> tuple[Tensor, Tensor]:
         places = torch.randint(side, (2, 16 * side))
@@ -39,6 +44,8 @@ FAMILIES = {
     "scan": Family(_vector, lambda x: x.cumsum(0), _LENGTHS),
     "top 100": Family(_vector, lambda x: x.topk(100).values, _LENGTHS),
     "unique": Family(_vector, lambda x: (x * 1000).int().unique().float(), _LENGTHS),
+    "100 bins": Family(_vector, lambda x: x.histc(100, 0, 1), _LENGTHS),
+    "8 grouped products": Family(_groups, torch._grouped_mm, (256, 16384)),
     "64 transforms": Family(lambda n: (torch.randn(64, n, dtype=torch.cfloat),), torch.fft.fft, (400, 65536)),
     "sparse by vector": Family(_sparse(1), torch.matmul, (10**3, 10**6)),
     "sparse by 64 columns": Family(_sparse(64), torch.matmul, (10**3, 10**5)),

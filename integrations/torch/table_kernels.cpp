@@ -160,13 +160,14 @@ void missing(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   run_on_cpu(op, stack);
 }
 
-/// Overriding a composite would lose the gradient that PyTorch derives from it. An overload that names a
+/// Overriding a composite would lose the gradient that PyTorch derives from it. An overload that needs a
 /// result's dtype or scales means more than its row does.
 bool can_take(const c10::OperatorHandle& op) {
   return op.hasSchema() && !op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
-         !op.schema().argumentIndexWithName("out_dtype") && !op.schema().argumentIndexWithName("q_descale") &&
+         !op.schema().argumentIndexWithName("q_descale") &&
          std::ranges::none_of(op.schema().arguments(), [](const c10::Argument& x) {
-           return x.is_out() && x.type()->kind() != c10::TypeKind::TensorType;
+           return (x.is_out() && x.type()->kind() != c10::TypeKind::TensorType) ||
+                  (x.name() == "out_dtype" && !x.default_value());
          });
 }
 

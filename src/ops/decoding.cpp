@@ -5,36 +5,6 @@
 #include "base/check.hpp"
 
 namespace treadle::ops {
-namespace {
-
-/// Sorts the rows by expert into tiles, so that each tile has one matrix.
-Value matmul_in_tiles(Value x, Value weights, Value experts) {
-  constexpr int kTile = 32;
-  const Sym& rows = x->shape[0];
-  const Sym& count = weights->shape[0];
-  const Value hits =
-      cast(equal(unsqueeze(cast(experts, DType::I32), {1}), places(*x->graph, {1, count}, 1, DType::I32)),
-           DType::I32);
-  const Value tiles_of = (ops::reduce(Reduction::Sum, hits, {0}) + (kTile - 1)) / kTile;
-  const Value ends = ops::scan(Reduction::Sum, tiles_of, 1);
-  const Value ranks = ops::scan(Reduction::Sum, hits, 0) - 1;
-  const Value slots =
-      squeeze(ops::reduce(Reduction::Sum, hits * ((ends - tiles_of) * kTile + ranks), {1}), {1});
-
-  // Tiles past the last that is needed repeat it, so they read no further expert.
-  const Sym tiles = min(rows / kTile + count, rows);
-  const Value tile =
-      minimum(places(*x->graph, {tiles, 1}, 0, DType::I32), graph::slice(ends, 1, count - 1, 1) - 1);
-  const Value owners = squeeze(ops::reduce(Reduction::Sum, cast(~less(tile, ends), DType::I32), {1}), {1});
-  const Value sources =
-      scatter_elements(graph::full(*x->graph, {tiles * kTile}, Scalar::of_int(DType::I32, 0)), slots,
-                       places(*x->graph, {rows}, 0, DType::I32), 0);
-  const Value products = matmul(ops::reshape(take(x, sources, 0), {tiles, kTile, x->shape[1]}),
-                                swap_last_axes(take(weights, owners, 0)));
-  return take(ops::reshape(products, {tiles * kTile, weights->shape[1]}), slots, 0);
-}
-
-}  // namespace
 
 Value rotate(Value x, Value cosines, Value sines, bool interleaved) {
   check(x->rank() == 4 && cosines->rank() == 3 && sines->shape == cosines->shape &&
@@ -80,11 +50,6 @@ Value attend_to_cache(Value queries, Value keys, Value values, const Context& co
   }
   return attention(queries, graph::slice(keys, 2, first, length), graph::slice(values, 2, first, length),
                    options);
-}
-
-Value routed_matmul(Value x, Value weights, Value experts) {
-  if (!proves_less(x->shape[0], weights->shape[0] + 1)) return matmul_in_tiles(x, weights, experts);
-  return squeeze(matmul(unsqueeze(x, {1}), swap_last_axes(take(weights, experts, 0))), {1});
 }
 
 }  // namespace treadle::ops

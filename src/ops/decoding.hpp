@@ -26,9 +26,6 @@ struct Context {
 Value attend_to_cache(Value queries, Value keys, Value values, const Context& context, int64_t window,
                       AttentionOptions options);
 
-/// Multiplies each row of `x` by the transpose of that matrix of `weights` which `experts` names for it.
-Value routed_matmul(Value x, Value weights, Value experts);
-
 // quantized.cpp
 
 /// The codes of 2, 4 or 8 `bits` that lie in `packed`, the lowest first, less `zero`, as F32.

@@ -183,6 +183,13 @@ Value places(graph::Graph& graph, const Shape& shape, int axis, DType dtype) {
   return graph::positions(graph, dtype, shape, axes_of(shape)[axis]);
 }
 
+Value evenly_spaced(Value start, Value end, const Sym& count) {
+  const Value i = places(*start->graph, {count}, 0, start->dtype);
+  const Value last = cast(graph::symbols(*start->graph, DType::I64, {}, {max(count - 1, 1)}), start->dtype);
+  const Value step = apply(Fn::Quotient, {end - start, last});
+  return where(less(i * 2, last), start + step * i, end - step * (last - i));
+}
+
 Value table_of(graph::Graph& graph, DType dtype, const Shape& shape, std::span<const double> values) {
   const Bytes data = Bytes::allocate(values.size() * size_of(dtype));
   for (std::size_t i = 0; i < values.size(); ++i)

@@ -115,6 +115,8 @@ Value pad(Value x, const Shape& before, const Shape& after, Padding mode, Value 
 Value places(graph::Graph& graph, const Shape& shape, int axis, DType dtype = DType::I64);
 inline Value places(Value x, int axis) { return places(*x->graph, x->shape, axis); }
 Value range(Value start, const Sym& count, Value step);
+/// `count` floats, from `start` to exactly `end`.
+Value evenly_spaced(Value start, Value end, const Sym& count);
 /// A constant of floats that the host has worked out.
 Value table_of(graph::Graph& graph, DType dtype, const Shape& shape, std::span<const double> values);
 /// Zeroes what lies below (`upper`) or above the diagonal that is `offset` to the right of the main one.
@@ -157,6 +159,15 @@ struct SparseMatrix {
 Value sparse_matmul(const SparseMatrix& a, Value b);
 /// The listed entries of a bᵀ.
 Value sampled_matmul(Value rows, Value columns, Value a, Value b);
+
+// grouped_products.cpp
+
+/// Multiplies each row of `x` by the transpose of that matrix of `weights` which `groups` names for it.
+Value routed_matmul(Value x, Value weights, Value groups);
+/// A product for each group. An operand is a list of matrices, or one matrix that is cut where each group
+/// `ends`: along the summed axis if both are, and else along its other axis. What lies past the last end
+/// counts as zero.
+Value grouped_matmul(Value a, Value b, Value ends);
 
 // random.cpp. The key is an I64, and the same key gives the same numbers.
 

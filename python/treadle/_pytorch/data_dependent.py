@@ -21,6 +21,17 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     return x.reshape(-1)[mask.reshape(-1)]
 
 
+def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    least, greatest = torch.stack(x.aminmax()).tolist() if x.numel() else (0, -1)
+    if x.is_floating_point() or x.dim() != 1 or least < 0:
+        raise RuntimeError("bincount only supports 1-d non-negative integral inputs.")
+    if weights is None or x.numel() == 0:
+        weights = x.new_ones((), dtype=torch.long).expand(x.shape)
+    elif weights.dtype != torch.float32:
+        weights = weights.double()
+    return weights.new_zeros(max(minlength, greatest + 1)).index_add_(0, x.long(), weights)
+
+
 def equal(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and bool((a == b).all())
 
@@ -135,6 +146,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "_dirichlet_grad": dirichlet_gradient,
     "_unique": lambda x, *_: _distinct(x, None, True)[:2],
     "_unique2": lambda x, *_: _distinct(x, None, True),
+    "bincount": bincount,
     "equal": equal,
     "gcd": gcd,
     "masked_select": masked_select,

@@ -100,6 +100,7 @@ Table pointwise_table();
 Table activation_table();
 Table reduction_table();
 Table indexing_table();
+Table histogram_table();
 Table factory_table();
 Table product_table();
 Table norm_table();

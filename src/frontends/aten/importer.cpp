@@ -14,8 +14,8 @@ const Table& eager_table() {
   static const Table all = [] {
     Table merged;
     for (const auto part :
-         {pointwise_table, activation_table, reduction_table, indexing_table, factory_table, product_table,
-          norm_table, window_table, optimizer_table, solver_table, fourier_table})
+         {pointwise_table, activation_table, reduction_table, indexing_table, histogram_table, factory_table,
+          product_table, norm_table, window_table, optimizer_table, solver_table, fourier_table})
       merged.merge(part());
     return merged;
   }();

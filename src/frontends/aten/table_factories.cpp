@@ -47,10 +47,7 @@ Row spaced(bool logarithmically) {
       return logarithmically ? where(equal(in.scalar(count, wide), 1), exact, whole) : whole;
     };
     check(!proves_less(count, 0), "the number of steps must not be negative, not {}", count);
-    const Value i = in.iota({count}, 0, wide);
-    const Value last = in.scalar(max(count - 1, 1), wide);
-    const Value step = quotient(end("end") - end("start"), last);
-    const Value values = where(less(i * 2, last), end("start") + step * i, end("end") - step * (last - i));
+    const Value values = evenly_spaced(end("start"), end("end"), count);
     return cast(logarithmically ? pow(in.as("base", wide), values) : values, dtype);
   };
 }

@@ -52,6 +52,13 @@ Argument add_outer(Call& in) {
   return narrow(in.is("beta", 0) ? outer : outer + wide(0) * wide("beta"), dtype);
 }
 
+Argument grouped_product(Call& in) {
+  check<UnsupportedError>(!in.has("bias"), "it takes no bias");
+  check(!in.has("out_dtype") || dtype_of(in.integer("out_dtype")) == in[0]->dtype,
+        "the result must be {}, as the operands are", in[0]->dtype);
+  return grouped_matmul(in[0], in[1], in.optional("offs"));
+}
+
 Argument sparse_product(Call& in) {
   const bool compressed = in.flag("compressed");
   return sparse_matmul({compressed ? in["rows"] : from_start(in["rows"]), from_start(in["columns"]),
@@ -110,6 +117,7 @@ Table composite_table() {
 
 Table product_table() {
   return {
+      {"_grouped_mm", grouped_product},
       {"_scaled_dot_product_cudnn_attention", attend(9, 6, true)},
       {"_scaled_dot_product_cudnn_attention_backward", attend_backward},
       {"_scaled_dot_product_efficient_attention", attend(4, 2, true)},

@@ -139,7 +139,7 @@ Outputs group_query_attention(const Call& in) {
   return Values{join_heads(result), qkv[1], qkv[2]};
 }
 
-Value grouped_matmul(const Call& in) {
+Value matmul_by_picks(const Call& in) {
   check(in[0]->rank() == 2 && in[1]->rank() == 3 && in[2]->rank() == 2,
         "expected inputs with 2, 3 and 2 axes");
   const Value weights = in.flag("transB") ? in[1] : swap_last_axes(in[1]);
@@ -180,7 +180,7 @@ Table language_table() {
       {"CausalConvWithState", causal_conv},
       {"GeGLU",
        [](const Call& in) { return gelu(in[0], in.choice("approximate", {"none", "tanh"}) == 1) * in[1]; }},
-      {"GroupedMatMul", grouped_matmul},
+      {"GroupedMatMul", matmul_by_picks},
       {"RotaryEmbedding", [](const Call& in) { return rotary(in, 1, in.optional(3)); }},
       {"SimplifiedLayerNormalization", simplified_norm},
       {"com.microsoft.BiasGelu", biased_gelu(false)},
