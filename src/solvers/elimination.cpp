@@ -1,7 +1,7 @@
 // Gaussian elimination and its kin. Each takes a block of columns, and then updates all that is left.
 // Kernels see a matrix as a(column, row).
 #include "base/check.hpp"
-#include "solvers/workgroup.hpp"
+#include "solvers/panels.hpp"
 
 namespace treadle::solvers {
 namespace {
@@ -29,11 +29,14 @@ class Update : public Workgroup {
          [&] {
            Terms factors;
            for (int t = 0; t < block_; ++t) factors.push_back(left(first + t, row));
-           each(select(from < first_column, first_column, from), to, 1, [&](Term column) {
+           const auto rest = [&](Term column) {
              Term total = like(factors[0], 0);
              for (int t = 0; t < block_; ++t) total = fma(factors[t], right(column, first + t), total);
-             x.set(column, row, x(column, row) - total);
-           });
+             return Terms{x(column, row) - total};
+           };
+           const int together = next_power_of_two(sides_.columns / 256, 4);
+           change({select(from < first_column, first_column, from), to, 1, together}, rest,
+                  [&](Term column, const Terms& value) { x.set(column, row, value[0]); });
          });
   }
 
@@ -44,68 +47,6 @@ class Update : public Workgroup {
   Sides sides_;
   int block_;
 };
-
-/// Solves the block's rows of one column of `x`, with the lower triangle that `a` has there.
-void substitute(Workgroup& w, const Matrix& a, const Matrix& x, Term column, bool unit) {
-  w.each(w.first, w.end, 1, [&](Term i) {
-    const kernel::Variable rest = w.variable(x(column, i));
-    w.each(w.first, i, 1, [&](Term j) { rest.set(fma(-a(j, i), x(column, j), rest.get())); });
-    x.set(column, i, unit ? rest.get() : quotient(rest.get(), a(i, i)));
-  });
-}
-
-void swap_rows(const Matrix& a, Term column, Term i, Term j) {
-  const Term old = a(column, i);
-  a.set(column, i, a(column, j));
-  a.set(column, j, old);
-}
-
-/// The row, from `step` down, whose element of that column is the greatest; of equals, the first.
-Term find_pivot(Workgroup& w, const Matrix& a, Term step) {
-  const auto better = [](const Terms& x, const Terms& y) {
-    const Term wins = (x[0] < y[0]) | ((x[0] == y[0]) & (y[1] < x[1]));
-    return Terms{select(wins, y[0], x[0]), select(wins, y[1], x[1])};
-  };
-  const int threads = w.kernel().threads;
-  const auto best = kernel::variables({w.constant(Scalar::of_float(a.dtype, -1)), step});
-  w.each(step + w.place(Place::Thread), w.u32(a.width), threads,
-         [&](Term i) { set(best, better(get(best), {abs(a(step, i)), i})); });
-  return w.collective.combine(get(best), 1, threads, better)[1];
-}
-
-void eliminate(Workgroup& w, const Matrix& a, const Matrix& pivots, bool pivoting) {
-  const int threads = w.kernel().threads;
-  const Term thread = w.place(Place::Thread);
-  w.each(w.first, w.end, 1, [&](Term step) {
-    const Term chosen = pivoting ? find_pivot(w, a, step) : step;
-    w.full_barrier();
-    w.each(w.first + thread, w.end, threads, [&](Term j) { swap_rows(a, j, step, chosen); });
-    w.when(thread == 0, [&] { pivots.set(w.u32(0), step, cast(chosen, DType::I32)); });
-    w.full_barrier();
-    const Term pivot = a(step, step);
-    w.each(step + 1 + thread, w.u32(a.width), threads, [&](Term i) {
-      const Term factor = select(pivot == 0, a(step, i), quotient(a(step, i), pivot));
-      a.set(step, i, factor);
-      w.each(step + 1, w.end, 1, [&](Term j) { a.set(j, i, fma(-factor, a(j, step), a(j, i))); });
-    });
-    w.full_barrier();
-  });
-}
-
-void take_roots(Workgroup& w, const Matrix& a) {
-  const auto rows_from = [&](Term row, const std::function<void(Term)>& body) {
-    w.each(row + w.place(Place::Thread), w.u32(a.width), w.kernel().threads, body);
-    w.full_barrier();
-  };
-  w.each(w.first, w.end, 1, [&](Term step) {
-    const Term pivot = root(a(step, step));
-    w.full_barrier();
-    rows_from(step, [&](Term i) { a.set(step, i, select(i == step, pivot, quotient(a(step, i), pivot))); });
-    rows_from(step + 1, [&](Term i) {
-      w.each(step + 1, w.end, 1, [&](Term j) { a.set(j, i, fma(-a(step, i), a(step, j), a(j, i))); });
-    });
-  });
-}
 
 /// A kernel with a thread for each of `count` things.
 struct ForEach : Workgroup {
@@ -136,7 +77,9 @@ Value solve_triangular(Value a, Value b, Triangle triangle) {
   ForEach solve("substitute", sides.columns);
   const Matrix factors = solve.matrix(lower);
   const Matrix unknowns = solve.matrix(x);
-  solve.when(solve.exists, [&] { substitute(solve, factors, unknowns, solve.own, triangle.unit); });
+  solve.when(solve.exists, [&] {
+    substitute(solve, factors, unknowns, solve.own, triangle.unit, next_power_of_two(n, kBlock));
+  });
   Update update(sides, kBlock);
   const Matrix rest = update.matrix(x);
   update.subtract(rest, update.matrix(lower), rest, update.u32(0));
@@ -150,13 +93,16 @@ Value solve_triangular(Value a, Value b, Triangle triangle) {
 Lu lu(Value a, bool pivoting) {
   const Sides sides = sides_of(a);
   if (a->count() == 0) return {a, ops::cast(diagonal(a), DType::I32)};
-  const int block = block_for(sides.rows);
+  const int held = held_columns(sides, a->dtype);
+  const int block = held > 0 ? held : block_for(sides.rows);
   Value x = by_columns(a);
   Value pivots = zeros_for(a, sides.least(), DType::I32);
 
   Workgroup panel("eliminate", next_power_of_two(sides.rows, kThreads));
   const Matrix columns = panel.matrix(x);
-  eliminate(panel, columns, panel.matrix(pivots), pivoting);
+  const Matrix choices = panel.matrix(pivots);
+  held > 0 ? eliminate_held(panel, columns, choices, pivoting, held)
+           : eliminate(panel, columns, choices, pivoting);
 
   ForEach beside("swap_and_substitute", sides.columns);
   const Matrix others = beside.matrix(x);
@@ -165,7 +111,8 @@ Lu lu(Value a, bool pivoting) {
     beside.each(beside.first, beside.end, 1, [&](Term i) {
       swap_rows(others, beside.own, i, cast(chosen(beside.u32(0), i), DType::U32));
     });
-    beside.when(beside.end <= beside.own, [&] { substitute(beside, others, others, beside.own, true); });
+    beside.when(beside.end <= beside.own,
+                [&] { substitute(beside, others, others, beside.own, true, block); });
   });
 
   Update update(sides, block);
@@ -183,18 +130,22 @@ Lu lu(Value a, bool pivoting) {
 Value cholesky(Value a) {
   const int64_t n = side_of(a);
   if (a->count() == 0) return a;
-  const int block = block_for(n);
+  const int block = next_power_of_two(n, kBlock);
+  const int threads = next_power_of_two(n, kThreads);
   Value x = by_columns(a);
-  Workgroup panel("take_roots", next_power_of_two(n, kThreads));
-  take_roots(panel, panel.matrix(x));
+  Value l = graph::own_copy(ops::expand(ops::like(a, 0), a->shape));
+  Workgroup panel("take_roots", threads, n <= threads ? 1 : ceil_div(n - block, threads - block));
+  const Matrix given = panel.matrix(x);
+  take_roots(panel, given, panel.matrix(l), block);
   Update update({n, n}, block);
   const Matrix rest = update.matrix(x);
-  update.subtract(rest, rest, [&](Term column, Term row) { return rest(row, column); }, update.end, true);
+  const Matrix roots = update.matrix(l);
+  update.subtract(rest, roots, [&](Term column, Term row) { return roots(row, column); }, update.end, true);
   for (int64_t first = 0; first < n; first += block) {
     panel.launch(first, std::min(first + block, n));
     if (first + block < n) update.launch(first, first + block);
   }
-  return ops::triangle(ops::swap_last_axes(x), 0, false);
+  return ops::swap_last_axes(l);
 }
 
 // Each row follows the swaps backwards.

@@ -15,13 +15,18 @@ void triangulate(Workgroup& w, const Matrix& a, const Matrix& scales, int team) 
   const Term zero = w.constant(Scalar::of_float(a.dtype, 0));
   w.each(w.first, w.end, 1, [&](Term step) {
     const Term column = select(own < w.end, own, step);
-    const auto below = std::bind_front(&Workgroup::each, &w, step + 1 + lane, w.u32(a.width), team);
-    const auto shares = kernel::variables({zero, zero});
-    below([&](Term i) {
-      const Term x = a(step, i);
-      set(shares, {fma(x, x, shares[0].get()), fma(x, a(column, i), shares[1].get())});
-    });
-    const Terms sums = w.sum(get(shares), team);
+    const auto below = Workgroup::along(step + 1 + lane, w.u32(a.width), team, a.width);
+    const Terms sums = w.sum(w.dot(below, {zero, zero},
+                                   [&](Term i) {
+                                     const Term x = a(step, i);
+                                     return Terms{x, x, x, a(column, i)};
+                                   }),
+                             team);
+    const auto set_below = [&](const std::function<Term(Term)>& value) {
+      w.change(
+          below, [&](Term i) { return Terms{value(i)}; },
+          [&](Term i, const Terms& x) { a.set(own, i, x[0]); });
+    };
     const Term head = a(step, step);
     const Term top = a(column, step);
     const Term square = fma(head, head, sums[0]);
@@ -34,12 +39,12 @@ void triangulate(Workgroup& w, const Matrix& a, const Matrix& scales, int team) 
     w.when((step < own) & (own < w.end), [&] {
       const Term weight = scale * (top + quotient(sums[1], lead));
       const Term along = quotient(weight, lead);
-      below([&](Term i) { a.set(own, i, fma(-along, a(step, i), a(own, i))); });
+      set_below([&](Term i) { return fma(-along, a(step, i), a(own, i)); });
       w.when(lane == 0, [&] { a.set(own, step, top - weight); });
     });
     w.full_barrier();
     w.when(own == step, [&] {
-      below([&](Term i) { a.set(own, i, quotient(a(own, i), lead)); });
+      set_below([&](Term i) { return quotient(a(own, i), lead); });
       w.when(lane == 0, [&] {
         a.set(own, step, select(skips, head, length));
         scales.set(w.u32(0), step, scale);
@@ -59,16 +64,15 @@ class Reflection : public Workgroup {
     const int size = team(sides_);
     const Term column = place(Place::Item) / size;
     const Term height = select((first_column <= column) & (column < sides_.columns), u32(sides_.rows), 0);
-    const auto rows =
-        std::bind_front(&Workgroup::each, this, first + place(Place::Thread) % size, height, size);
+    const Places rows = along(first + place(Place::Thread) % size, height, size, sides_.rows);
     each(first, end, 1, [&](Term count) {
       const Term step = backwards ? first + end - 1 - count : count;
-      const auto normal = [&](Term i) { return select(i == step, 1, v(step, i)); };
-      const kernel::Variable share = variable(constant(Scalar::of_float(x.dtype, 0)));
-      rows([&](Term i) { when(step <= i, [&] { share.set(fma(normal(i), x(column, i), share.get())); }); });
-      const Term weight = sum({share.get()}, size)[0] * scales(u32(0), step);
-      rows(
-          [&](Term i) { when(step <= i, [&] { x.set(column, i, fma(-weight, normal(i), x(column, i))); }); });
+      const auto both = [&](Term i) {
+        return Terms{select(i < step, 0, select(i == step, 1, v(step, i))), x(column, i)};
+      };
+      const Term weight =
+          sum(dot(rows, {constant(Scalar::of_float(x.dtype, 0))}, both), size)[0] * scales(u32(0), step);
+      change(rows, both, [&](Term i, const Terms& old) { x.set(column, i, fma(-weight, old[0], old[1])); });
     });
   }
 

@@ -47,14 +47,15 @@ Rotated orthogonalize(Value given, int64_t width) {
     const auto players = opponents(int64_t{2} * teams, round, w.place(Place::Thread) / team);
     const Term p = row_of(players.first);
     const Term q = row_of(players.second);
-    const auto shares = kernel::variables({zero, zero, zero});
-    w.each(lane, select(awake & (p < count) & (q < count), w.u32(width), 0), team, [&](Term j) {
-      const Terms old = get(shares);
-      const Term x = a(p, j);
-      const Term y = a(q, j);
-      set(shares, {fma(x, x, old[0]), fma(y, y, old[1]), fma(x, y, old[2])});
-    });
-    const Terms sums = w.sum(get(shares), team);
+    const auto measured =
+        Workgroup::along(lane, select(awake & (p < count) & (q < count), w.u32(width), 0), team, width);
+    const Terms sums = w.sum(w.dot(measured, {zero, zero, zero},
+                                   [&](Term j) {
+                                     const Term x = a(p, j);
+                                     const Term y = a(q, j);
+                                     return Terms{x, x, y, y, x, y};
+                                   }),
+                             team);
     const Term noise = root(sums[0]) * root(sums[1]) * epsilon;
     // A row far below the rounding of the others would only go on shrinking.
     const double negligible = epsilon * epsilon / 256;
@@ -66,9 +67,10 @@ Rotated orthogonalize(Value given, int64_t width) {
       // As corrections to each row, so that rounding does not change its length.
       const Term sine = quotient(tangent, secant);
       const Term half = quotient(tangent, secant + 1);
-      w.each(lane, w.u32(length), team, [&](Term j) {
-        const Term x = a(p, j);
-        const Term y = a(q, j);
+      const auto both = [&](Term j) { return Terms{a(p, j), a(q, j)}; };
+      w.change(Workgroup::along(lane, w.u32(length), team, length), both, [&](Term j, const Terms& old) {
+        const Term x = old[0];
+        const Term y = old[1];
         a.set(p, j, fma(-sine, fma(half, x, y), x));
         a.set(q, j, fma(sine, fma(-half, y, x), y));
       });

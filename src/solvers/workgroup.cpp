@@ -1,7 +1,5 @@
 #include "solvers/workgroup.hpp"
 
-#include <algorithm>
-
 #include "file/kernels.hpp"
 
 namespace treadle::solvers {
@@ -41,11 +39,38 @@ void Workgroup::each(Term from, Term to, int step, const std::function<void(Term
   loop(select(from < to, (to - from + (step - 1)) / step, 0), [&](Term turn) { body(from + turn * step); });
 }
 
-Terms Workgroup::sum(Terms shares, int count) {
-  return collective.combine(std::move(shares), 1, count, [](Terms a, const Terms& b) {
-    std::ranges::transform(a, b, a.begin(), [](Term x, Term y) { return x + y; });
-    return a;
+Workgroup::Places Workgroup::along(Term from, Term to, int step, int64_t length) {
+  return {from, to, step, next_power_of_two(length / step / 4, 8)};
+}
+
+void Workgroup::visit(const Places& places, const std::function<Terms(Term)>& read,
+                      const std::function<void(Term, Term, const Terms&)>& use) {
+  each(places.from, places.to, places.step * places.together, [&](Term start) {
+    const auto place = [&](int i) { return start + i * places.step; };
+    const auto exists = [&](int i) { return i == 0 ? boolean(true) : place(i) < places.to; };
+    std::vector<Terms> all;
+    for (int i = 0; i < places.together; ++i) all.push_back(read(select(exists(i), place(i), start)));
+    for (int i = 0; i < places.together; ++i) use(place(i), exists(i), all[i]);
   });
+}
+
+Terms Workgroup::dot(const Places& places, const Terms& zeros, const std::function<Terms(Term)>& factors) {
+  const auto sums = kernel::variables(zeros);
+  visit(places, factors, [&](Term, Term exists, const Terms& x) {
+    for (std::size_t i = 0; i < sums.size(); ++i)
+      sums[i].set(select(exists, fma(x[2 * i], x[2 * i + 1], sums[i].get()), sums[i].get()));
+  });
+  return get(sums);
+}
+
+void Workgroup::change(const Places& places, const std::function<Terms(Term)>& read,
+                       const std::function<void(Term, const Terms&)>& write) {
+  visit(places, read,
+        [&](Term place, Term exists, const Terms& x) { when(exists, [&] { write(place, x); }); });
+}
+
+Terms Workgroup::sum(Terms shares, int count) {
+  return collective.combine(std::move(shares), 1, count, kernel::added);
 }
 
 void Workgroup::launch(int64_t from, int64_t to) {

@@ -27,7 +27,7 @@ Value zeros_for(Value a, int64_t count, DType dtype);
 
 inline Term quotient(Term a, Term b) { return kernel::call(Fn::Quotient, {a, b}); }
 inline Term root(Term x) { return kernel::call(Fn::Sqrt, {x}); }
-inline Term least(Term a, int64_t b) { return select(a < b, a, b); }
+inline Term least(Term a, kernel::Operand auto b) { return select(a < b, a, b); }
 
 /// Builds a kernel over a batch of matrices, which is the second axis of its grid, and launches it.
 class Workgroup : public kernel::CustomBuilder {
@@ -50,6 +50,21 @@ class Workgroup : public kernel::CustomBuilder {
   Matrix matrix(Value& x);
   /// Runs `body` at `from`, and then at each `step` further that is before `to`.
   void each(Term from, Term to, int step, const std::function<void(Term)>& body);
+  /// The places of an `each`. A thread reads `together` of them before it uses any, so that the reads
+  /// overlap.
+  struct Places {
+    Term from;
+    Term to;
+    int step;
+    int together;
+  };
+  /// Those of a line of `length`.
+  static Places along(Term from, Term to, int step, int64_t length);
+  /// Each sum of `factors[2 * i] * factors[2 * i + 1]` over the places.
+  Terms dot(const Places& places, const Terms& zeros, const std::function<Terms(Term)>& factors);
+  /// Passes what `read` gives for each place to `write`.
+  void change(const Places& places, const std::function<Terms(Term)>& read,
+              const std::function<void(Term, const Terms&)>& write);
   /// Gives each of `count` neighbouring threads the sums of what they hold.
   Terms sum(Terms shares, int count);
 
@@ -62,6 +77,9 @@ class Workgroup : public kernel::CustomBuilder {
   kernel::Collective collective{*this, 0};
 
  private:
+  void visit(const Places& places, const std::function<Terms(Term)>& read,
+             const std::function<void(Term place, Term exists, const Terms&)>& use);
+
   int64_t items_;
   std::vector<Value*> matrices_;
   std::optional<custom::Source> source_;

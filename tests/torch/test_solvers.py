@@ -24,7 +24,9 @@ def assert_orthonormal(q, roundings=20):
     assert_near(q.mT @ q, torch.eye(q.size(-1)).expand(*q.shape[:-2], -1, -1), roundings)
 
 
-@pytest.mark.parametrize("shape", [(2, 37, 37), (50, 19), (3, 40), (300, 290), (200000, 5)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(2, 37, 37), (50, 19), (3, 40), (300, 290), (2100, 19), (4200, 21), (200000, 5)], ids=str
+)
 def test_lu(shape):
     a = torch.randn(shape)
     factors, pivots = on_device(linalg.lu_factor, a)
@@ -49,8 +51,19 @@ def test_systems():
     assert_near(on_device(linalg.slogdet, a)[1], a.double().slogdet()[1], 4)
 
 
-def test_cholesky_reads_one_triangle():
-    x = torch.randn(2, 41, 80)
+def test_a_large_inverse():
+    a = torch.randn(520, 520) + 50 * torch.eye(520)
+    assert_near(on_device(linalg.inv, a), a.double().inverse(), 20)
+
+
+def test_the_values_of_a_matrix_with_long_rows():
+    a = torch.randn(140, 140)
+    assert_near(on_device(linalg.svdvals, a), linalg.svdvals(a.double()), 20)
+
+
+@pytest.mark.parametrize("side", [1, 41, 530])
+def test_cholesky_reads_one_triangle(side):
+    x = torch.randn(2, side, 2 * side)
     a = x @ x.mT
     junk = torch.full_like(a, torch.nan).triu(1)
     assert_near(on_device(linalg.cholesky, a.tril() + junk), linalg.cholesky(a.double()), 10)

@@ -1,0 +1,186 @@
+#include "solvers/panels.hpp"
+
+namespace treadle::solvers {
+namespace {
+
+using Matrix = Workgroup::Matrix;
+
+/// A thread's elements of the block, in registers. Each step moves them down by one, so that a loop can name
+/// them.
+class Line {
+ public:
+  Line(Workgroup& w, int block, const std::function<Term(Term)>& element) {
+    for (int t = 0; t < block; ++t) rest_.push_back(w.variable(element(least(w.first + t, w.end - 1))));
+  }
+
+  Term operator[](int t) const { return rest_[t].get(); }
+
+  /// Drops the first, and subtracts `factor` times `other(t)` from each that was at t.
+  void advance(Term factor, const std::function<Term(int)>& other) const {
+    for (int t = 1; t < std::ssize(rest_); ++t) rest_[t - 1].set(fma(-factor, other(t), rest_[t].get()));
+  }
+
+  /// Fills the place that `advance` has freed.
+  void append(Term x) const { rest_.back().set(x); }
+
+ private:
+  std::vector<kernel::Variable> rest_;
+};
+
+/// Workgroup memory with a line for each step of a block. A line has room to be read from any of its places
+/// on.
+class Board {
+ public:
+  Board(Workgroup& w, DType dtype, int block)
+      : w_(w),
+        lines_{w.add_buffer({kernel::Access::Shared, round_up(2 * block * block * size_of(dtype), 16)}),
+               dtype, w.u32(0), 2 * block} {}
+
+  Term operator()(Term step, Term place) const { return lines_(step - w_.first, place); }
+  void set(Term step, Term place, Term value) const { lines_.set(step - w_.first, place, value); }
+
+ private:
+  Workgroup& w_;
+  Matrix lines_;
+};
+
+/// Of two pairs of a magnitude and a row, the greater; of equals, the first.
+Terms better(const Terms& x, const Terms& y) {
+  const Term wins = (x[0] < y[0]) | ((x[0] == y[0]) & (y[1] < x[1]));
+  return {select(wins, y[0], x[0]), select(wins, y[1], x[1])};
+}
+
+Terms no_pivot(Workgroup& w, DType dtype, Term step) {
+  return {w.constant(Scalar::of_float(dtype, -1)), step};
+}
+
+Term best_row(Workgroup& w, const Terms& own) {
+  return w.collective.combine(own, 1, w.kernel().threads, better)[1];
+}
+
+void note_pivot(Workgroup& w, const Matrix& pivots, Term step, Term chosen) {
+  w.when(w.place(Place::Thread) == 0, [&] { pivots.set(w.u32(0), step, cast(chosen, DType::I32)); });
+}
+
+Term multiplier(Term x, Term pivot) { return select(pivot == 0, x, quotient(x, pivot)); }
+
+}  // namespace
+
+void swap_rows(const Matrix& a, Term column, Term i, Term j) {
+  const Term old = a(column, i);
+  a.set(column, i, a(column, j));
+  a.set(column, j, old);
+}
+
+void substitute(Workgroup& w, const Matrix& a, const Matrix& x, Term column, bool unit, int block) {
+  const Line line(w, block, [&](Term i) { return x(column, i); });
+  w.each(w.first, w.end, 1, [&](Term step) {
+    const Term solved = unit ? line[0] : quotient(line[0], a(step, step));
+    line.advance(solved, [&](int t) { return a(step, least(step + t, w.end - 1)); });
+    x.set(column, step, solved);
+  });
+}
+
+int held_columns(Sides sides, DType dtype) {
+  constexpr int64_t kThreadBytes = 512;
+  const int64_t room = kThreadBytes / size_of(dtype) / ceil_div(sides.rows, kThreads);
+  return room < kBlock / 2 ? 0 : next_power_of_two(sides.least(), room < kBlock ? kBlock / 2 : kBlock);
+}
+
+void eliminate_held(Workgroup& w, const Matrix& a, const Matrix& pivots, bool pivoting, int block) {
+  // A row stays with its thread until the end, and only its place changes.
+  struct Row {
+    Term number;
+    kernel::Variable place;
+    Line line;
+  };
+  std::vector<Row> rows;
+  for (int64_t start = 0; start < a.width; start += w.kernel().threads) {
+    const Term number = w.first + w.place(Place::Thread) + start;
+    rows.push_back({number, w.variable(number),
+                    Line(w, block, [&](Term j) { return a(j, least(number, a.width - 1)); })});
+  }
+  const Board pivot_rows(w, a.dtype, block);
+  w.each(w.first, w.end, 1, [&](Term step) {
+    const Terms none = no_pivot(w, a.dtype, step);
+    Terms best = none;
+    for (const auto& [number, place, line] : rows) {
+      const Term competes = (step <= place.get()) & (number < a.width);
+      best = better(best, {select(competes, abs(line[0]), none[0]), select(competes, place.get(), step)});
+    }
+    const Term chosen = pivoting ? best_row(w, best) : step;
+    note_pivot(w, pivots, step, chosen);
+    for (const Row& row : rows) {
+      const Term old = row.place.get();
+      w.when(old == chosen, [&] {
+        for (int t = 0; t < block; ++t) pivot_rows.set(step, w.u32(t), row.line[t]);
+      });
+      row.place.set(select(old == chosen, step, select(old == step, chosen, old)));
+    }
+    w.barrier();
+    Terms pivot_row;
+    for (int t = 0; t < block; ++t)
+      pivot_row.push_back(select(step + t < w.end, pivot_rows(step, w.u32(t)), 0));
+    for (const Row& row : rows) {
+      const Term below = step < row.place.get();
+      const Term factor = multiplier(row.line[0], pivot_row[0]);
+      const Term finished = select(below, factor, row.line[0]);
+      row.line.advance(select(below, factor, 0), [&](int t) { return pivot_row[t]; });
+      row.line.append(finished);
+    }
+  });
+  w.full_barrier();
+  for (const auto& [number, place, line] : rows) {
+    for (int t = 0; t < block; ++t) {
+      w.when((number < a.width) & (w.first + block <= w.end + t),
+             [&] { a.set(w.end + t - block, place.get(), line[t]); });
+    }
+  }
+}
+
+void eliminate(Workgroup& w, const Matrix& a, const Matrix& pivots, bool pivoting) {
+  const int threads = w.kernel().threads;
+  const Term thread = w.place(Place::Thread);
+  w.each(w.first, w.end, 1, [&](Term step) {
+    const auto best = kernel::variables(no_pivot(w, a.dtype, step));
+    if (pivoting)
+      w.each(step + thread, w.u32(a.width), threads,
+             [&](Term i) { set(best, better(get(best), {abs(a(step, i)), i})); });
+    const Term chosen = pivoting ? best_row(w, get(best)) : step;
+    w.full_barrier();
+    w.each(w.first + thread, w.end, threads, [&](Term j) { swap_rows(a, j, step, chosen); });
+    note_pivot(w, pivots, step, chosen);
+    w.full_barrier();
+    const Term pivot = a(step, step);
+    w.each(step + 1 + thread, w.u32(a.width), threads, [&](Term i) {
+      const Term factor = multiplier(a(step, i), pivot);
+      a.set(step, i, factor);
+      w.change(
+          {step + 1, w.end, 1, 4}, [&](Term j) { return Terms{fma(-factor, a(j, step), a(j, i))}; },
+          [&](Term j, const Terms& x) { a.set(j, i, x[0]); });
+    });
+    w.full_barrier();
+  });
+}
+
+void take_roots(Workgroup& w, const Matrix& a, const Matrix& l, int block) {
+  const Term thread = w.place(Place::Thread);
+  const Term group = w.place(Place::Group);
+  const Term repeats = thread < block;
+  const Term row = w.first + thread + select(repeats, 0, group * (w.kernel().threads - block));
+  const Term writes = (row < a.width) & (~repeats | (group == 0));
+  const Line line(w, block, [&](Term j) { return a(j, least(row, a.width - 1)); });
+  const Board columns(w, a.dtype, block);
+  w.each(w.first, w.end, 1, [&](Term step) {
+    w.when(repeats, [&] { columns.set(step, thread, line[0]); });
+    w.barrier();
+    const auto below_diagonal = [&](int t) { return columns(step, step - w.first + t); };
+    const Term square = below_diagonal(0);
+    const Term pivot = root(square);
+    w.when(writes & (step <= row),
+           [&] { l.set(step, row, select(row == step, pivot, quotient(line[0], pivot))); });
+    line.advance(quotient(line[0], square), below_diagonal);
+  });
+}
+
+}  // namespace treadle::solvers
