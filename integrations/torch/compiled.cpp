@@ -48,11 +48,12 @@ aten::Inputs Compiled::inputs_for(const std::vector<Input>& given, const AddTens
   inputs.begin(default_float());
   inputs.seed = draw_on_cpu;
   for (std::size_t i = 0; i < given.size(); ++i) {
-    if (const auto* tensor = std::get_if<TensorBase>(&given[i])) {
-      if (tensor->device() == device_) {
-        add(inputs, *tensor, uses_[i]);
+    if (std::holds_alternative<const TensorBase*>(given[i])) {
+      const TensorBase& tensor = *std::get<const TensorBase*>(given[i]);
+      if (tensor.device() == device_) {
+        add(inputs, tensor, uses_[i]);
       } else {
-        add_tensor(inputs, *tensor, uses_[i].written);
+        add_tensor(inputs, tensor, uses_[i].written);
       }
     } else if (const auto* size = std::get_if<int64_t>(&std::get<aten::Number>(given[i]))) {
       inputs.integer(*size);

@@ -11,7 +11,8 @@ class Compiled {
     bool written;
     bool weights;
   };
-  using Input = std::variant<at::TensorBase, aten::Number>;
+  /// Tensors are borrowed, since a copy takes Python's lock.
+  using Input = std::variant<const at::TensorBase*, aten::Number>;
 
   /// `driver` is the one for tensors of the CPU.
   Compiled(const std::string& graph, std::vector<Use> uses, c10::Device device, const std::string& driver);

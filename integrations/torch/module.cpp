@@ -16,7 +16,7 @@ py::list call(const Compiled& compiled, const py::args& arguments) {
   given.reserve(arguments.size());
   for (const py::handle x : arguments) {
     if (THPVariable_Check(x.ptr())) {
-      given.emplace_back(THPVariable_Unpack(x.ptr()));
+      given.emplace_back(&THPVariable_Unpack(x.ptr()));
     } else {
       given.emplace_back(py::isinstance<py::bool_>(x)  ? aten::Number(x.cast<bool>())
                          : py::isinstance<py::int_>(x) ? aten::Number(x.cast<int64_t>())
