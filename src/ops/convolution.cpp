@@ -39,17 +39,17 @@ Value conv(Value x, Value weights, Value bias, const Window& window, int64_t gro
   declared[1] = same_size(*x->graph, x->shape[1], weights->shape[1] * groups,
                           "the channels of the input and the weights");
   x = graph::broadcast(x, declared);
-  Value source = as_operand(x, is_pointwise(window, groups));
-  Value filters = channels_last(weights);
 
-  if (groups == 1 && !proves_multiple(declared[1], 4)) {
-    // Zero channels, as for an RGB image, let both sides be read in vectors.
+  // Zero channels, as for an RGB image, let both sides be read in vectors.
+  const bool pads = groups == 1 && !proves_multiple(declared[1], 4);
+  const auto padded = [&](Value v) {
     const Shape none(x->rank());
     Shape extra = none;
-    extra.back() = -source->shape.back() % 4;
-    source = graph::stored(pad(channels_last(x), none, extra, Padding::Constant, {}));
-    filters = pad(filters, none, extra, Padding::Constant, {});
-  }
+    extra.back() = -declared[1] % 4;
+    return pad(channels_last(v), none, extra, Padding::Constant, {});
+  };
+  const Value source = pads ? graph::stored(padded(x)) : as_operand(x, is_pointwise(window, groups));
+  Value filters = pads ? padded(weights) : channels_last(weights);
   const Value windows = windows_of(source, window, groups, Scalar::of_int(x->dtype, 0));
   if (!graph::is_steady(filters)) filters = graph::stored(filters);
   Shape grouped = filters->shape;

@@ -176,6 +176,9 @@ def movement():
         axis=1,
         oracle=onnxruntime_cpu,
     )
+    for reduction, dtype in [("add", f32), ("add", i64), ("min", f32), ("max", i32)]:
+        target, updates = (In(integers(-99, 99, n, 3).astype(dtype)) for n in (7, 1501))
+        yield Case("ScatterElements", target, indices(7, 1501, 3), updates, reduction=reduction)
     yield Case("Shape", floats(2, 3, 4), start=-2)
     yield Case("Size", floats(2, 3, 4))
     yield Case("Range", np.array(9), np.array(-4), np.array(-3))

@@ -42,7 +42,8 @@ Argument count_evenly(Call& in) {
   const DType dtype = is_float(in[0]->dtype) ? computed_as(in[0]->dtype) : DType::I64;
   const Value x = cast(ops::reshape(in[0], {in[0]->count()}), dtype);
   Range range{in.as("min", dtype), in.as("max", dtype)};
-  if (x->count() != 0) {
+  const bool surely_set = in.is("min", 0) != in.is("max", 0);
+  if (!surely_set && x->count() != 0) {
     const Range found = range_of(x);
     const Value unset = equal(range.low, range.high);
     range = {where(unset, found.low, range.low), where(unset, found.high, range.high)};
