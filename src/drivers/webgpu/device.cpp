@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "base/check.hpp"
-#include "drivers/webgpu/library.hpp"
+#include "drivers/webgpu/bind_groups.hpp"
 
 namespace treadle::drivers::webgpu {
 namespace {
@@ -14,6 +14,7 @@ struct WebBuffer final : Buffer {
 
   Owned<WGPUBuffer> handle;
   int64_t size;
+  BindGroups::Mention mention;
 };
 
 WGPUBuffer handle_of(Buffer* buffer) { return static_cast<WebBuffer*>(buffer)->handle.get(); }
@@ -21,14 +22,17 @@ WGPUBuffer handle_of(Buffer* buffer) { return static_cast<WebBuffer*>(buffer)->h
 struct WebPipeline final : Pipeline {
   Owned<WGPUBindGroupLayout> layout{nullptr, nullptr};
   Owned<WGPUComputePipeline> handle{nullptr, nullptr};
+  BindGroups::Mention mention;
+};
+
+struct Step {
+  WGPUComputePipeline pipeline;
+  std::array<std::uint32_t, 2> grid;
+  BindGroup bindings{};
+  std::optional<std::uint32_t> parameters_at{};
 };
 
 struct WebRecording final : Recording {
-  struct Step {
-    WGPUComputePipeline pipeline;
-    Owned<WGPUBindGroup> bindings;
-    std::array<std::uint32_t, 2> grid;
-  };
   std::unique_ptr<WebBuffer> parameters;
   std::vector<Step> steps;
 };
@@ -106,10 +110,14 @@ class WebDevice final : public Device {
     hardware_->wait(done);
     raise_error();
     queue_ = {api().DeviceGetQueue(device_.get()), api().QueueRelease};
+    batch_parameters_ = create_parameters(Batch::kMostDispatches);
   }
 
   std::unique_ptr<Buffer> allocate(int64_t bytes) override {
-    return create_buffer(bytes, WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst);
+    auto buffer =
+        create_buffer(bytes, WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst);
+    buffer->mention.of = bind_groups_;
+    return buffer;
   }
 
   std::unique_ptr<Pipeline> compile(const plan::Kernel& kernel, std::string&) override {
@@ -120,8 +128,10 @@ class WebDevice final : public Device {
       entries[i].buffer.type = i == kernel.writes.size() ? WGPUBufferBindingType_Uniform
                                : kernel.writes[i]        ? WGPUBufferBindingType_Storage
                                                          : WGPUBufferBindingType_ReadOnlyStorage;
+      entries[i].buffer.hasDynamicOffset = i == kernel.writes.size() ? 1 : 0;
     }
     auto pipeline = std::make_unique<WebPipeline>();
+    pipeline->mention.of = bind_groups_;
     const WGPUBindGroupLayoutDescriptor group{nullptr, {}, entries.size(), entries.data()};
     WGPUBindGroupLayout group_layout = api().DeviceCreateBindGroupLayout(device_.get(), &group);
     pipeline->layout = {group_layout, api().BindGroupLayoutRelease};
@@ -142,28 +152,40 @@ class WebDevice final : public Device {
     auto recording = std::make_unique<WebRecording>();
     const int64_t count = std::ranges::count_if(
         dispatches, [](const Dispatch& dispatch) { return !dispatch.parameters.empty(); });
-    std::vector<std::byte> parameters(count * kUniformStride);
-    if (count > 0)
-      recording->parameters =
-          create_buffer(std::ssize(parameters), WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst);
-    int64_t next = 0;
-    for (const Dispatch& dispatch : dispatches) {
-      std::vector<Binding> bindings = dispatch.bindings;
-      if (!dispatch.parameters.empty()) {
-        std::ranges::copy(std::as_bytes(std::span(dispatch.parameters)), parameters.begin() + next);
-        bindings.push_back({recording->parameters.get(), next, kUniformStride, false});
-        next += kUniformStride;
-      }
-      const auto& pipeline = *static_cast<WebPipeline*>(dispatch.pipeline);
-      recording->steps.push_back(
-          {pipeline.handle.get(), create_bind_group(pipeline, bindings), dispatch.grid});
-    }
-    if (count > 0) write({recording->parameters.get(), parameters});
-    raise_error();
+    if (count > 0) recording->parameters = create_parameters(count);
+    recording->steps = steps_for(dispatches, recording->parameters.get(), nullptr);
     return recording;
   }
 
  private:
+  std::unique_ptr<WebBuffer> create_parameters(int64_t launches) const {
+    return create_buffer(launches * kUniformStride, WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst);
+  }
+
+  /// Writes the dispatches' parameters to `uniforms`.
+  std::vector<Step> steps_for(std::span<const Dispatch> dispatches, WebBuffer* uniforms,
+                              BindGroups* kept) const {
+    std::vector<Step> steps;
+    std::vector<std::byte> parameters;
+    std::vector<Binding> bindings;
+    for (const Dispatch& dispatch : dispatches) {
+      const auto& pipeline = *static_cast<WebPipeline*>(dispatch.pipeline);
+      Step& step = steps.emplace_back(Step{.pipeline = pipeline.handle.get(), .grid = dispatch.grid});
+      bindings = dispatch.bindings;
+      if (!dispatch.parameters.empty()) {
+        step.parameters_at = static_cast<std::uint32_t>(parameters.size());
+        parameters.resize(parameters.size() + kUniformStride);
+        std::ranges::copy(std::as_bytes(std::span(dispatch.parameters)), parameters.end() - kUniformStride);
+        bindings.push_back({uniforms, 0, kUniformStride, false});
+      }
+      const auto create = [&] { return create_bind_group(pipeline, bindings); };
+      step.bindings = kept != nullptr ? kept->find(&pipeline, bindings, create) : create();
+    }
+    if (!parameters.empty()) write({uniforms, parameters});
+    raise_error();
+    return steps;
+  }
+
   /// wgpu reports an error on the thread whose call caused it.
   static void raise_error() {
     if (!error_.empty()) fail<DeviceError>("webgpu: {}", std::exchange(error_, {}));
@@ -193,8 +215,7 @@ class WebDevice final : public Device {
         api().ShaderModuleRelease};
   }
 
-  Owned<WGPUBindGroup> create_bind_group(const WebPipeline& pipeline,
-                                         const std::vector<Binding>& bindings) const {
+  BindGroup create_bind_group(const WebPipeline& pipeline, const std::vector<Binding>& bindings) const {
     std::vector<WGPUBindGroupEntry> entries;
     for (const Binding& binding : bindings) {
       entries.push_back({nullptr, static_cast<std::uint32_t>(entries.size()), handle_of(binding.buffer),
@@ -203,7 +224,9 @@ class WebDevice final : public Device {
     }
     const WGPUBindGroupDescriptor descriptor{
         nullptr, {}, pipeline.layout.get(), entries.size(), entries.data()};
-    return {api().DeviceCreateBindGroup(device_.get(), &descriptor), api().BindGroupRelease};
+    BindGroup group(api().DeviceCreateBindGroup(device_.get(), &descriptor), api().BindGroupRelease);
+    raise_error();
+    return group;
   }
 
   void write(const Transfer& transfer) const {
@@ -231,21 +254,22 @@ class WebDevice final : public Device {
     api().QueueSubmit(queue_.get(), 1, std::array{commands.get()}.data());
   }
 
-  static void add_pass(WGPUCommandEncoder encoder, std::span<const WebRecording::Step> steps,
+  static void add_pass(WGPUCommandEncoder encoder, std::span<const Step> steps,
                        const WGPUPassTimestampWrites* stamps = nullptr) {
     if (steps.empty()) return;
     const WGPUComputePassDescriptor descriptor{nullptr, {}, stamps};
     const Owned<WGPUComputePassEncoder> pass(api().CommandEncoderBeginComputePass(encoder, &descriptor),
                                              api().ComputePassEncoderRelease);
-    for (const WebRecording::Step& step : steps) {
+    for (const Step& step : steps) {
       api().ComputePassEncoderSetPipeline(pass.get(), step.pipeline);
-      api().ComputePassEncoderSetBindGroup(pass.get(), 0, step.bindings.get(), 0, nullptr);
+      api().ComputePassEncoderSetBindGroup(pass.get(), 0, step.bindings.get(), step.parameters_at ? 1 : 0,
+                                           step.parameters_at ? &*step.parameters_at : nullptr);
       api().ComputePassEncoderDispatchWorkgroups(pass.get(), step.grid[0], step.grid[1], 1);
     }
     api().ComputePassEncoderEnd(pass.get());
   }
 
-  static std::span<const WebRecording::Step> steps_of(const Recording* recording) {
+  static std::span<const Step> steps_of(const Recording* recording) {
     if (recording == nullptr) return {};
     return static_cast<const WebRecording*>(recording)->steps;
   }
@@ -280,13 +304,13 @@ class WebDevice final : public Device {
 
   std::unique_ptr<Work> submit_batch(const Batch& batch) override {
     if (batch.upload != nullptr) write(*batch.upload);
-    const auto fresh = batch.recording == nullptr ? record(batch.dispatches) : nullptr;
+    const std::vector<Step> fresh = steps_for(batch.dispatches, batch_parameters_.get(), bind_groups_.get());
     const Transfer* download = batch.download;
     auto readback = download == nullptr ? nullptr
                                         : create_buffer(round_up(std::ssize(download->host), 4),
                                                         WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
     execute([&](WGPUCommandEncoder encoder) {
-      add_pass(encoder, steps_of(fresh ? fresh.get() : batch.recording));
+      add_pass(encoder, batch.recording != nullptr ? steps_of(batch.recording) : fresh);
       if (download == nullptr) return;
       api().CommandEncoderCopyBufferToBuffer(encoder, handle_of(download->buffer), download->offset,
                                              readback->handle.get(), 0, readback->size);
@@ -353,6 +377,8 @@ class WebDevice final : public Device {
   Owned<WGPUDevice> device_{nullptr, nullptr};
   Owned<WGPUQueue> queue_{nullptr, nullptr};
   std::unique_ptr<WebBuffer> readback_;
+  std::unique_ptr<WebBuffer> batch_parameters_;  // Writes to it take their turn in the queue.
+  std::shared_ptr<BindGroups> bind_groups_ = std::make_shared<BindGroups>();
 };
 
 }  // namespace
