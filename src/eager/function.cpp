@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kMostPrograms = 512;
 constexpr std::size_t kMostLaunches = std::size_t{1} << 16;
-constexpr std::size_t kMostExamples = 32;
+constexpr std::size_t kMostExamples = 48;
 
 struct Hash {
   std::size_t operator()(const Tokens& tokens) const {
@@ -80,7 +80,7 @@ struct Function::State {
     // Kernels for fixed sizes are faster, so large tensors get more of them.
     const auto varying = changing_tokens(inputs.tokens, family.examples,
                                          importer.is_graph()        ? 1
-                                         : has_large_tensor(inputs) ? 4
+                                         : has_large_tensor(inputs) ? 8
                                                                     : 2);
     family.examples.push_front(inputs.tokens);
     family.examples.resize(std::min(family.examples.size(), kMostExamples));

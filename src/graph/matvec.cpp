@@ -20,11 +20,10 @@ bool lies_along_last_axis(Value x) {
 bool is_matvec(Value x) {
   if (x->kind != Kind::Contract || computed_as(x->dtype) != DType::F32) return false;
   const Shape depth = depth_of(*x);
-  const auto extent = [&](Role role) { return product(with_role(x->roles, role, x->shape)); };
   return depth.size() == 1 && depth[0].is_constant() && depth[0].constant() >= 32 &&
-         proves_multiple(depth[0], 8) && extent(Role::Row).is_constant() &&
-         extent(Role::Row).constant() <= kMostMatvecRows &&
-         estimate(extent(Role::Column)) > kMostMatvecRows && lies_along_last_axis(x->inputs[1]);
+         proves_multiple(depth[0], 8) && extent_of(*x, Role::Row).is_constant() &&
+         extent_of(*x, Role::Row).constant() <= kMostMatvecRows &&
+         estimate(extent_of(*x, Role::Column)) > kMostMatvecRows && lies_along_last_axis(x->inputs[1]);
 }
 
 bool is_quantized(Value x) {

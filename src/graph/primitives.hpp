@@ -75,6 +75,10 @@ Value contract(Value left, Value right, const Shape& shape, std::vector<Role> ro
 std::vector<Sym> share_of(const std::vector<Role>& roles, int side, std::span<const Sym> items);
 /// Those of `items` that have `role`.
 std::vector<Sym> with_role(const std::vector<Role>& roles, Role role, std::span<const Sym> items);
+/// How many results a Contract has along all the axes of `role`.
+inline Sym extent_of(const Node& contract, Role role) {
+  return product(with_role(contract.roles, role, contract.shape));
+}
 /// The summed axes, as input `side` has them.
 Shape depth_of(const Operation& contract, int side = 0);
 /// Whether it is a product of matrices in the last two axes, summed over one, in F32.

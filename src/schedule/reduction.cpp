@@ -88,6 +88,14 @@ Problem problem_of(const Group& group) {
         turn.constant() * size_of(read->operand->dtype) < 64)
       problem.turn = turn.constant();
   }
+  // Where a row lies in long pieces, as a batch norm's does in planes, a run stays within one.
+  if (std::erase(reduced_axes, Sym(0)); !problem.across && problem.turn == 0 && reduced_axes.size() > 1) {
+    Sym piece = 1;
+    for (const Sym& axis : reduced_axes | std::views::reverse) {
+      if (stride_along(position, axis) == piece) piece = piece * axis.atom()->left;
+    }
+    if (piece.is_constant() && piece.constant() >= 32) problem.lanes = lanes_dividing(piece, problem.lanes);
+  }
   return problem;
 }
 

@@ -72,6 +72,26 @@ std::vector<ProductTiles> candidates(const ProductSize& size, const kernel::Capa
   return all;
 }
 
+/// A small result whose dynamic depth turns out long, as a weight's gradient may, must split that depth.
+std::vector<Choices::Guarded> for_long_sums(const std::vector<ProductTiles>& all, const ProductSize& size,
+                                            int cores) {
+  constexpr int64_t kLongDepth = 4096;
+  std::vector<Choices::Guarded> chosen;
+  if (size.depth.is_constant() || proves_less(size.depth, kLongDepth)) return chosen;
+  ProductSize deep = size;
+  deep.depth = 4 * kLongDepth;
+  for (const auto& [most, scale] : {std::pair(1 << 16, 16), {1 << 21, 128}}) {
+    const Sym room = most - size.batches * size.rows * size.columns;
+    if (proves_less(room, 0)) continue;
+    const auto best = std::ranges::min_element(
+        all, {}, [&](const ProductTiles& tiles) { return expected_time(tiles, deep, scale, cores); });
+    if (best->splits > 1)
+      chosen.push_back({static_cast<std::size_t>(best - all.begin()), {size.depth - kLongDepth, room}});
+    if (proves_nonnegative(room)) break;
+  }
+  return chosen;
+}
+
 }  // namespace
 
 TileChoices choose_tiles(const ProductSize& size, const kernel::Capabilities& capabilities) {
@@ -118,7 +138,7 @@ TileChoices choose_tiles(const ProductSize& size, const kernel::Capabilities& ca
     }
   }
 
-  std::vector<Choices::Guarded> chosen;
+  std::vector<Choices::Guarded> chosen = for_long_sums(all, size, capabilities.cores);
   for (const auto& [end, candidate] : plans.back().ranges) {
     chosen.push_back({candidate, {}});
     if (end < samples.size()) chosen.back().guards = {(samples[end - 1] + samples[end]) / 2 - work};

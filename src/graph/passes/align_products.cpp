@@ -46,7 +46,7 @@ Value align(Value node) {
   std::array<int, 2> copied{-1, -1};
   for (int side = 0; side < 2; ++side) {
     const Value x = inputs[side];
-    const Sym reuse = product(with_role(node->roles, side == 0 ? Role::Column : Role::Row, shape));
+    const Sym reuse = extent_of(*node, side == 0 ? Role::Column : Role::Row);
     for (const int axis : {x->rank() - 2, x->rank() - 1}) {
       if (!runs_along(x, axis) || rounded(x->shape[axis]) == x->shape[axis] || estimate(reuse) < kLeastReuse)
         continue;

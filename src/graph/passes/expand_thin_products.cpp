@@ -10,10 +10,10 @@ namespace treadle::graph {
 namespace {
 
 bool is_thin(const Node& node) {
-  const auto few = [&](Role role) {
-    return proves_less(product(with_role(node.roles, role, node.shape)), 3);
-  };
-  return computed_as(node.dtype) != DType::F32 || few(Role::Row) || few(Role::Column);
+  const Sym rows = extent_of(node, Role::Row);
+  const Sym columns = extent_of(node, Role::Column);
+  return computed_as(node.dtype) != DType::F32 || proves_less(rows, 3) || proves_less(columns, 3) ||
+         proves_less(rows * columns, 65);
 }
 
 /// The same weights, stored with its last `count` axes outermost.
@@ -35,7 +35,7 @@ Value expand(Value node) {
   std::iota(summed.begin(), summed.end(), node->rank());
   const DType wide = computed_as(node->dtype);
   // In a depthwise convolution, neighbouring threads take neighbouring groups.
-  const bool depthwise = depth.size() > 1 && product(with_role(node->roles, Role::Batch, node->shape)) != 1;
+  const bool depthwise = depth.size() > 1 && extent_of(*node, Role::Batch) != 1;
 
   Values factors;
   for (int side = 0; side < 2; ++side) {
@@ -54,10 +54,9 @@ Value expand(Value node) {
 
 /// A convolution with few results in each channel is a matrix-vector product, once its depth is one axis.
 Value with_one_depth(Value node) {
-  const auto extent = [&](Role role) { return product(with_role(node->roles, role, node->shape)); };
   const Shape depth = depth_of(*node);
-  if (depth.size() < 2 || !is_steady(node->inputs[1]) || extent(Role::Batch) != 1 ||
-      !proves_less(extent(Role::Row), kMostMatvecRows + 1))
+  if (depth.size() < 2 || !is_steady(node->inputs[1]) || extent_of(*node, Role::Batch) != 1 ||
+      !proves_less(extent_of(*node, Role::Row), kMostMatvecRows + 1))
     return node;
   Values inputs{node->inputs[0], packed(node->inputs[1])};
   for (Value& x : inputs) {
