@@ -26,6 +26,30 @@ bool is_pointwise(const Window& window, int64_t groups) {
          all(window.pad_after, 0);
 }
 
+/// A convolution that keeps each input channel apart, with neighbouring threads along a plane's rows.
+Value within_planes(Value x, Value weights, const Window& window) {
+  const int rank = x->rank();
+  const int64_t channels = fixed(x->shape[1]);
+  // From [batch, space..., channels, taps..., 1] to [batch, channels, 1, space..., taps...].
+  Integers order{0, rank - 1, 2 * rank - 2};
+  order.append_range(axes_between(1, rank - 1));
+  order.append_range(axes_between(rank, 2 * rank - 2));
+  const Value windows = transpose(
+      windows_of(channels_last(graph::stored(x)), window, channels, Scalar::of_int(x->dtype, 0)), order);
+  Shape filters{channels, weights->shape[0] / channels};
+  filters.resize(rank, 1);
+  filters.append_range(window.size);
+  const Value sums = ops::reduce(Reduction::Sum, widen(windows) * widen(ops::reshape(weights, filters)),
+                                 axes_between(rank + 1, 2 * rank - 1));
+  Shape shape{x->shape[0], weights->shape[0]};
+  shape.append_range(std::span(sums->shape).subspan(3, rank - 2));
+  return narrow(ops::reshape(sums, shape), x->dtype);
+}
+
+bool wants_planes(Value x, const Window& window, int64_t groups) {
+  return window.planar && groups > 1 && x->shape[1] == groups;
+}
+
 }  // namespace
 
 Value conv(Value x, Value weights, Value bias, const Window& window, int64_t groups) {
@@ -39,6 +63,11 @@ Value conv(Value x, Value weights, Value bias, const Window& window, int64_t gro
   declared[1] = same_size(*x->graph, x->shape[1], weights->shape[1] * groups,
                           "the channels of the input and the weights");
   x = graph::broadcast(x, declared);
+  const auto with_bias = [&](Value result) { return bias ? result + per_channel(bias, result) : result; };
+  // Large windows over a large image read so much that two changes of layout pay.
+  const bool reads_little = window.size.size() == 1 || proves_less(x->count(), 1 << 17) ||
+                            proves_less(product(std::span(weights->shape).subspan(2)), 10);
+  if (wants_planes(x, window, groups) && reads_little) return with_bias(within_planes(x, weights, window));
 
   // Zero channels, as for an RGB image, let both sides be read in vectors.
   const bool pads = groups == 1 && !proves_multiple(declared[1], 4);
@@ -60,12 +89,12 @@ Value conv(Value x, Value weights, Value bias, const Window& window, int64_t gro
   shape.push_back(grouped[1]);
   std::vector<Role> roles(x->rank() - 1, Role::Row);
   roles.insert(roles.end(), {Role::Batch, Role::Column});
-  Value result = graph::contract(windows, graph::reshape(filters, grouped), shape, roles);
+  const Value result = graph::contract(windows, graph::reshape(filters, grouped), shape, roles);
 
   shape.pop_back();
   shape.back() = weights->shape[0];
-  result = channels_first(graph::reshape(result, shape));
-  return bias ? result + per_channel(bias, result) : result;
+  const Value biased = with_bias(channels_first(graph::reshape(result, shape)));
+  return wants_planes(x, window, groups) ? channels_first(graph::packed(channels_last(biased))) : biased;
 }
 
 /// The results at each offset within a stride are a plain convolution with the taps that reach them.
@@ -76,7 +105,7 @@ Value conv_transpose(Value x, Value weights, Value bias, const Window& window, i
   check(weights->rank() == x->rank() && groups >= 1 && proves_multiple(weights->shape[0], groups),
         "weights {} in {} groups do not fit the input {}", shape_text(weights->shape), groups,
         shape_text(x->shape));
-  Window plain{{}, Integers(count, 1), {}, {}, {}};
+  Window plain{{}, Integers(count, 1), {}, {}, {}, false, window.planar};
   for (int64_t i = 0; i < count; ++i) {
     const int64_t stride = window.stride[i];
     plain.size.push_back(stride == 1 ? window.size[i]
@@ -123,7 +152,9 @@ Value conv_transpose(Value x, Value weights, Value bias, const Window& window, i
   index[1] = flatten(channel, channels);
   if (phases->shape == whole && index == axes_of(whole)) return phases;
   // Stored here, so that the bias is added before the sums are rounded.
-  return graph::view(channels_first(graph::packed(channels_last(phases))), whole, index);
+  return graph::view(wants_planes(x, window, groups) ? graph::packed(phases)
+                                                     : channels_first(graph::packed(channels_last(phases))),
+                     whole, index);
 }
 
 Value conv_weight_gradient(Value gradient, Value x, const Window& window, int64_t groups) {

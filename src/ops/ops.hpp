@@ -287,6 +287,8 @@ struct Window {
   Shape pad_before;
   Shape pad_after;
   bool ceil_mode = false;
+  /// The result will be stored channel by channel. It affects speed alone.
+  bool planar = false;
 };
 Value conv(Value x, Value weights, Value bias, const Window& window, int64_t groups);
 /// The gradient of `conv` for an input whose spatial sizes are `space`.

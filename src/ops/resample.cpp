@@ -152,7 +152,12 @@ Value repeat_each(Value x, int axis, int64_t factor) {
 }
 
 Value resample_gradient(Value gradient, int axis, const Resampling& how) {
-  if (repeats_of(how) == 1) return gradient;
+  if (const int64_t factor = repeats_of(how); factor > 0 && factor <= 8) {
+    Value sum = graph::slice(gradient, axis, 0, how.from, factor);
+    for (int64_t i = 1; i < factor; ++i)
+      sum = widen(sum) + widen(graph::slice(gradient, axis, i, how.from, factor));
+    return sum;
+  }
   const AxisTaps taps = taps_for(gradient, axis, how);
   Value shares = unsqueeze(widen(gradient), {axis + 1});
   if (taps.weights) shares = shares * placed(taps.weights, axis, gradient->rank());

@@ -47,7 +47,9 @@ Window convolution_window(Call& in) {
   }
   Integers size;
   for (const Sym& extent : space_of(weights, weights->rank() - 2)) size.push_back(fixed(extent));
-  return window_of(in, size);
+  Window window = window_of(in, size);
+  window.planar = in.argument(0).placement && in.order.empty();
+  return window;
 }
 
 Argument convolution(Call& in) {
