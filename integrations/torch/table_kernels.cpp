@@ -64,6 +64,8 @@ class Kernel final : public c10::OperatorKernel {
     if (outs_ > 0) names_.emplace_back("out_type");
     tells_layout_ = op == "_linalg_det" || op == "_linalg_slogdet";
     if (tells_layout_) names_.emplace_back("contiguous");
+    gives_list_ =
+        schema.returns().size() == 1 && schema.returns()[0].type()->kind() == c10::TypeKind::ListType;
     op_ = op;
   }
 
@@ -124,6 +126,9 @@ class Kernel final : public c10::OperatorKernel {
     for (const aten::Output& output : function_->call(runtime(), inputs))
       results.emplace_back(make_tensor(output, adopt(output.block), allocator()));
     if (checks) at::_linalg_check_errors(results.back().toTensor(), op_, arguments[0].toTensor().dim() == 2);
+    if (gives_list_)
+      results = {std::ranges::to<std::vector>(
+          results | std::views::transform([](const IValue& x) { return x.toTensor(); }))};
     if (results.empty()) results.push_back(arguments[0]);
     for (std::size_t i = 0; i < outs_; ++i) {
       const Tensor& out = outs[i].toTensor();
@@ -138,8 +143,9 @@ class Kernel final : public c10::OperatorKernel {
     }
     torch::jit::drop(stack, arguments.size());
     for (std::size_t i = 0; i < schema.returns().size(); ++i)
-      stack.push_back(schema.returns()[i].type()->kind() == c10::TypeKind::TensorType ? std::move(results[i])
-                                                                                      : IValue(0));
+      stack.push_back(gives_list_ || schema.returns()[i].type()->kind() == c10::TypeKind::TensorType
+                          ? std::move(results[i])
+                          : IValue(0));
   }
 
   std::string op_;
@@ -147,6 +153,7 @@ class Kernel final : public c10::OperatorKernel {
   std::vector<Use> uses_;
   std::size_t outs_ = 0;
   bool tells_layout_ = false;
+  bool gives_list_ = false;
   std::optional<std::size_t> indices_;
   std::optional<std::size_t> check_errors_;
   std::once_flag made_;
@@ -160,10 +167,12 @@ void missing(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   run_on_cpu(op, stack);
 }
 
-/// Overriding a composite would lose the gradient that PyTorch derives from it. An overload that needs a
-/// result's dtype or scales means more than its row does.
+/// Overriding a composite would lose the gradient that PyTorch derives from it, unless it has a formula too.
+/// An overload that needs a result's dtype or scales means more than its row does.
 bool can_take(const c10::OperatorHandle& op) {
-  return op.hasSchema() && !op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
+  return op.hasSchema() &&
+         (!op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) ||
+          op.hasKernelForDispatchKey(c10::DispatchKey::Autograd)) &&
          !op.schema().argumentIndexWithName("q_descale") &&
          std::ranges::none_of(op.schema().arguments(), [](const c10::Argument& x) {
            return (x.is_out() && x.type()->kind() != c10::TypeKind::TensorType) ||
@@ -192,7 +201,8 @@ void register_table_kernels() {
   for (const char* text :
        {"treadle::sampled_product(Tensor rows, Tensor columns, Tensor a, Tensor b) -> Tensor",
         "treadle::sparse_product(Tensor rows, Tensor columns, Tensor values, Tensor dense, int height, bool "
-        "compressed) -> Tensor"}) {
+        "compressed) -> Tensor",
+        "treadle::sum_paths(Tensor scores, Tensor skips) -> Tensor"}) {
     const c10::FunctionSchema schema = torch::schema(text);
     own.def(text).impl(
         schema.name().c_str(),

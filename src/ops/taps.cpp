@@ -6,26 +6,67 @@
 namespace treadle::ops {
 namespace {
 
-Taps grid_taps(const GridSampling& how, Value grid, int64_t length) {
-  const auto last = static_cast<double>(length - 1);
+constexpr double kSlope = -0.75;
+
+/// The derivative of `cubic`.
+Value cubic_slope(Value d) {
+  return where(less(d, 1), (d * (3 * (kSlope + 2)) - 2 * (kSlope + 3)) * d, ((d * 3 - 10) * d + 8) * kSlope);
+}
+
+/// With `slopes`, each weight's derivative by the grid stands in its place.
+Taps grid_taps(const GridSampling& how, Value grid, const Sym& length, bool slopes) {
+  const Value last = cast(graph::symbols(*grid->graph, DType::I32, {}, {length - 1}), grid->dtype);
   const double margin = how.align_corners ? 0 : 0.5;
-  const double span = last + 2 * margin;
-  const auto folded = [&](Value at) {
-    if (how.padding == Padding::Reflect && span > 0)
-      at = span - abs(modulo(at + margin, like(at, 2 * span)) - span) - margin;
-    return clip(at, like(at, 0), like(at, last));
+  const Value span = last + 2 * margin;
+  const auto reflected = [&](Value at) {
+    if (how.padding != Padding::Reflect) return at;
+    return span - abs(modulo(at + margin, maximum(span, like(at, 1)) * 2) - span) - margin;
   };
-  const Value source = (grid + 1) * (span / 2) - margin;
+  const auto folded = [&](Value at) { return clip(reflected(at), like(at, 0), last); };
+  const Value source = (grid + 1) * (span * 0.5) - margin;
   const int reach = how.reach;
   Taps taps;
   for (int tap = 0; tap < std::max(2 * reach, 1); ++tap) {
-    const Value at = reach == 0 ? apply(Fn::Round, {source}) : floor(source) + (tap + 1 - reach);
+    const Value at = reach == 0 ? apply(Fn::Round, {how.folds_first ? reflected(source) : source})
+                                : floor(source) + (tap + 1 - reach);
     const Value distance = abs(at - source);
-    const Value weight = reach == 0 ? like(at, 1) : reach == 1 ? 1 - distance : cubic(distance, -0.75);
+    Value weight = reach == 0 ? like(at, 1) : reach == 1 ? 1 - distance : cubic(distance, kSlope);
+    if (slopes) {
+      weight = (reach == 2 ? cubic_slope(distance) : like(at, -reach)) * span * (tap < reach ? 0.5 : -0.5);
+      // A linear filter is taken to be flat on the border too.
+      if (reach == 1 && how.padding != Padding::Constant)
+        weight = where(less(0, reflected(source)) & less(reflected(source), last), weight, 0);
+    }
     taps.emplace_back(cast(where(is_nan(at), 0, folded(at)), DType::I32),
                       how.padding == Padding::Constant ? where(equal(at, folded(at)), weight, 0) : weight);
   }
   return taps;
+}
+
+/// The taps of each spatial axis, with slopes for the one that is `sloped`.
+std::vector<Taps> taps_of_grid(Value image, Value grid, const GridSampling& how, int sloped = -1) {
+  const int rank = image->rank();
+  check(rank >= 3 && rank <= 5 && grid->rank() == rank && fixed(grid->shape.back()) == rank - 2,
+        "a grid of shape {} does not fit an image of shape {}", shape_text(grid->shape),
+        shape_text(image->shape));
+  std::vector<Taps> axes;
+  for (int axis = 2; axis < rank; ++axis) {
+    const Value along = squeeze(graph::slice(widen(grid), rank - 1, rank - 1 - axis, 1), {-1});
+    axes.push_back(grid_taps(how, along, image->shape[axis], axis == sloped));
+  }
+  return axes;
+}
+
+/// The place and the weight of each.
+std::vector<std::pair<Values, Value>> corners_of(const std::vector<Taps>& axes) {
+  std::vector<std::pair<Values, Value>> corners(1);
+  for (const Taps& taps : axes) {
+    for (const auto& [place, weight] : std::exchange(corners, {})) {
+      for (const auto& [at, share] : taps)
+        corners.emplace_back(place, weight ? weight * share : share).first.push_back(at);
+    }
+  }
+  return corners;
 }
 
 }  // namespace
@@ -54,16 +95,9 @@ Value read_image(Value image, Value batches, const Values& at) {
 }
 
 Value interpolate(Value image, Value batches, const std::vector<Taps>& axes, Fn combine) {
-  std::vector<std::pair<Values, Value>> corners(1);
-  for (const Taps& taps : axes) {
-    for (const auto& [place, weight] : std::exchange(corners, {})) {
-      for (const auto& [at, share] : taps)
-        corners.emplace_back(place, weight ? weight * share : share).first.push_back(at);
-    }
-  }
   const DType wide = is_float(image->dtype) ? computed_as(image->dtype) : DType::F32;
   Value all;
-  for (const auto& [place, weight] : corners) {
+  for (const auto& [place, weight] : corners_of(axes)) {
     const Value values = cast(read_image(image, batches, place), wide);
     const Value share = cast(weight->rank() == 0 ? weight : unsqueeze(weight, {1}), wide);
     const Value term = where(equal(share, 0), 0, values * share);
@@ -73,16 +107,32 @@ Value interpolate(Value image, Value batches, const std::vector<Taps>& axes, Fn 
 }
 
 Value grid_sample(Value image, Value grid, const GridSampling& how) {
+  return narrow(interpolate(image, {}, taps_of_grid(image, grid, how)), image->dtype);
+}
+
+Values grid_sample_gradients(Value gradient, Value image, Value grid, const GridSampling& how) {
   const int rank = image->rank();
-  check(rank >= 3 && rank <= 5 && grid->rank() == rank && fixed(grid->shape.back()) == rank - 2,
-        "a grid of shape {} does not fit an image of shape {}", shape_text(grid->shape),
-        shape_text(image->shape));
-  std::vector<Taps> axes;
-  for (int axis = 2; axis < rank; ++axis) {
-    const Value along = squeeze(graph::slice(widen(grid), rank - 1, rank - 1 - axis, 1), {-1});
-    axes.push_back(grid_taps(how, along, fixed(image->shape[axis])));
+  const Value g = widen(gradient);
+  Values of_grid;
+  for (int axis = rank - 1; axis >= 2; --axis) {
+    const Value slope = interpolate(image, {}, taps_of_grid(image, grid, how, axis));
+    of_grid.push_back(move_axis(ops::reduce(Reduction::Sum, slope * g, {1}), 1, rank - 1));
   }
-  return narrow(interpolate(image, {}, axes), image->dtype);
+  // The corners lie along a new first axis, so that one scatter serves all.
+  std::vector<Values> at(rank - 2);
+  Values shares;
+  const Shape points(grid->shape.begin(), grid->shape.end() - 1);
+  const auto laid_out = [&](Value x) { return unsqueeze(expand(x, points), {0, 2}); };
+  for (const auto& [place, weight] : corners_of(taps_of_grid(image, grid, how))) {
+    for (int axis = 0; axis < rank - 2; ++axis) at[axis].push_back(laid_out(place[axis]));
+    shares.push_back(laid_out(weight));
+  }
+  Values indices{places(*g->graph, g->shape, 0, DType::I32), places(*g->graph, g->shape, 1, DType::I32)};
+  for (const Values& along : at) indices.push_back(graph::stored(ops::concat(along, 0)));
+  const Value share = graph::stored(ops::concat(shares, 0));
+  const Value of_image =
+      put(expand(like(g, 0), image->shape), indices, where(equal(share, 0), 0, share * g), Reduction::Sum);
+  return {narrow(of_image, image->dtype), narrow(ops::concat(of_grid, -1), grid->dtype)};
 }
 
 }  // namespace treadle::ops

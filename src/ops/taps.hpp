@@ -18,8 +18,11 @@ struct GridSampling {
   int reach;  ///< The taps on each side: 0 for the nearest, 1 for a linear filter and 2 for a cubic one.
   Padding padding;
   bool align_corners;
+  bool folds_first = false;  ///< The nearest element is found after the padding, which decides ties.
 };
 /// The grid's coordinates go from -1 to 1, and name the image's last axis first.
 Value grid_sample(Value image, Value grid, const GridSampling& how);
+/// Those of the image and of the grid.
+Values grid_sample_gradients(Value gradient, Value image, Value grid, const GridSampling& how);
 
 }  // namespace treadle::ops

@@ -59,6 +59,10 @@ def test_float64(name):
         ("logspace", "int64"),
         ("arange", "int64"),  # Fractional bounds decide the length.
         ("native_group_norm", "float16"),
+        ("grid_sampler_2d", "bfloat16"),  # Reflection comes before rounding to the nearest.
+        ("histogramdd", "float32"),
+        ("linalg.cross", "complex64"),
+        ("nn.functional.ctc_loss", "float32"),
         ("nn.functional.huber_loss", "gradients"),
         ("nn.functional.smooth_l1_loss", "gradients"),
     ],

@@ -29,12 +29,9 @@ def _paths(scores: Tensor, labels: Tensor) -> Tensor:
     many steps. `scores` are those of the states."""
     states = labels.size(1)
     skips = labels != pad(labels, (2, 0))[:, :states]
-    rows = [pad(scores.new_zeros(len(labels), 1), (0, states - 1), value=-math.inf)]
-    for score in scores:
-        last = pad(rows[-1], (2, 0), value=-math.inf)
-        arrivals = rows[-1].logaddexp(last[:, 1:-1]).logaddexp(torch.where(skips, last[:, :-2], -math.inf))
-        rows.append(arrivals + score)
-    return torch.stack(rows)
+    start = pad(scores.new_zeros(1, len(labels), 1), (0, states - 1), value=-math.inf)
+    paths: Tensor = torch.ops.treadle.sum_paths(torch.cat([start, scores]), skips)
+    return paths
 
 
 def _durations(scores: Tensor, lengths: _Lengths) -> Tensor:

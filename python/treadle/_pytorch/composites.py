@@ -182,12 +182,6 @@ def _of_first(op: Any) -> Callable[..., Tensor]:
     return lambda output, x, *rest: gradient(lambda v: decomposition_table[op](v, *rest), output, x)[0]
 
 
-def _grid_sampler_backward(output: Tensor, x: Tensor, grid: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    return gradient(
-        lambda v, at: decomposition_table[aten.grid_sampler_2d.default](v, at, *rest[:3]), output, x, grid
-    )
-
-
 def _multilabel_backward(
     output: Tensor, x: Tensor, target: Tensor, reduction: int, is_target: Tensor
 ) -> Tensor:
@@ -207,7 +201,6 @@ OPS: dict[str, Callable[..., Any]] = {
     "fractional_max_pool2d": fractional_max_pool,
     "fractional_max_pool3d": fractional_max_pool,
     "frexp": frexp,
-    "grid_sampler_2d_backward": _grid_sampler_backward,
     "kthvalue": kthvalue,
     "masked_scatter_": masked_scatter_,
     "median": functools.partial(median, False),

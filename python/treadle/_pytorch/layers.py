@@ -10,56 +10,6 @@ from torch.nn import functional
 from treadle._pytorch.composites import gradient
 
 
-def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
-    return gates if bias is None else gates + bias
-
-
-def lstm_cell(
-    from_input: Tensor,
-    from_hidden: Tensor,
-    cell: Tensor,
-    input_bias: Tensor | None = None,
-    hidden_bias: Tensor | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    gates = _biased(from_input, input_bias) + _biased(from_hidden, hidden_bias)
-    enter, keep, fresh, show = gates.chunk(4, 1)
-    cell = keep.sigmoid() * cell + enter.sigmoid() * fresh.tanh()
-    return show.sigmoid() * cell.tanh(), cell, gates
-
-
-def lstm_cell_backward(
-    of_hidden: Tensor | None,
-    of_cell: Tensor | None,
-    before: Tensor,
-    after: Tensor,
-    gates: Tensor,
-    has_bias: bool,
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    outputs = torch.stack([torch.zeros_like(after) if x is None else x for x in (of_hidden, of_cell)])
-    of_gates, of_before = gradient(
-        lambda g, c: torch.stack(lstm_cell(g, g.new_zeros(()), c)[:2]), outputs, gates, before
-    )
-    return of_gates, of_before, of_gates.sum(0) if has_bias else None
-
-
-def gru_cell(
-    from_input: Tensor,
-    from_hidden: Tensor,
-    hidden: Tensor,
-    input_bias: Tensor | None = None,
-    hidden_bias: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    x, h = _biased(from_input, input_bias).chunk(3, 1), _biased(from_hidden, hidden_bias).chunk(3, 1)
-    fresh = (x[2] + (x[0] + h[0]).sigmoid() * h[2]).tanh()
-    return torch.lerp(fresh, hidden, (x[1] + h[1]).sigmoid()), torch.cat([*x, *h, hidden], 1)
-
-
-def gru_cell_backward(output: Tensor, saved: Tensor, has_bias: bool) -> tuple[Tensor | None, ...]:
-    parts = saved.split(3 * output.size(1), 1)
-    of_input, of_gates, of_hidden = gradient(lambda *given: gru_cell(*given)[0], output, *parts)
-    return of_input, of_gates, of_hidden, *((x.sum(0) if has_bias else None) for x in (of_input, of_gates))
-
-
 def multi_head_attention(
     query: Tensor,
     key: Tensor,
@@ -226,10 +176,6 @@ OPS: dict[str, Callable[..., Any]] = {
     "_embedding_bag_forward_only": embedding_bag,
     "_embedding_bag_per_sample_weights_backward": _bag_weights_backward,
     "_native_multi_head_attention": multi_head_attention,
-    "_thnn_fused_gru_cell": gru_cell,
-    "_thnn_fused_gru_cell_backward": gru_cell_backward,
-    "_thnn_fused_lstm_cell": lstm_cell,
-    "_thnn_fused_lstm_cell_backward_impl": lstm_cell_backward,
     "_transformer_encoder_layer_fwd": encoder_layer,
     "_weight_norm_interface_backward": lambda output, v, g, norms, dim: gradient(
         lambda a, b: _normed_weight(a, b, norms), output, v, g

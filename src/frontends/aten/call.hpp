@@ -98,12 +98,14 @@ using Table = std::map<std::string, Row, std::less<>>;
 
 Table pointwise_table();
 Table activation_table();
+Table loss_table();
 Table reduction_table();
 Table indexing_table();
 Table histogram_table();
 Table factory_table();
 Table product_table();
 Table norm_table();
+Table cell_table();
 Table window_table();
 Table optimizer_table();
 Table solver_table();

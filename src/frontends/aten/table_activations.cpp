@@ -1,4 +1,4 @@
-// Activations, dropout and losses, with their gradients.
+// Activations and dropout, with their gradients.
 #include <numbers>
 
 #include "frontends/aten/pointwise.hpp"
@@ -9,8 +9,6 @@ namespace {
 using namespace ops;
 using enum Gives;
 using V = Value;
-
-constexpr int64_t kMean = 1;
 
 V at_most(V a, V b) { return apply(Fn::Le, {a, b}); }
 V outside(V x, V bound) { return ~at_most(abs(x), bound); }
@@ -49,68 +47,26 @@ Argument dropout(Call& in) {
   return Values{narrow(widen(x) * where(kept, 1 / (1 - p), 0), x->dtype), kept};
 }
 
-Argument reduced_loss(Call& in, V losses, DType dtype) {
-  const int64_t reduction = in.integer("reduction");
-  const Integers all = axes_between(0, losses->rank());
-  if (reduction != 0)
-    losses = squeeze(reduction == kMean ? mean(losses, all) : ops::reduce(Reduction::Sum, losses, all), all);
-  return narrow(losses, dtype);
+/// The two halves of an axis.
+std::pair<V, V> halves(const Call& in) {
+  const V x = widen(in["self"]);
+  const int axis = normalize_axis(in.integer("dim"), x->rank());
+  const Sym half = x->shape[axis] / 2;
+  same_size(in.graph, x->shape[axis], half * 2, "the size of the halved axis and an even number");
+  return {graph::slice(x, axis, 0, half), graph::slice(x, axis, half, half)};
 }
 
-Argument mse_loss(Call& in) {
-  const DType dtype = in.promoted({0, 1});
-  const V error = widen(in.as(0, dtype)) - widen(in.as(1, dtype));
-  return reduced_loss(in, error * error, dtype);
+Argument glu(Call& in) {
+  const auto [x, opening] = halves(in);
+  return narrow(x * sigmoid(opening), in[0]->dtype);
 }
 
-/// The classes lie along axis 1, or along the only one.
-struct Classes {
-  explicit Classes(const Call& in) : scores(in["self"]), axis(std::min(scores->rank() - 1, 1)) {
-    const V target = scores->rank() == 1 ? ops::reshape(in["target"], {1}) : unsqueeze(in["target"], {axis});
-    check(target->rank() == scores->rank(), "targets of shape {} do not fit shape {}",
-          shape_text(in["target"]->shape), shape_text(scores->shape));
-    for (int i = 0; i < scores->rank(); ++i) {
-      if (i != axis)
-        same_size(in.graph, scores->shape[i], target->shape[i], "the sizes of the input and the targets");
-    }
-    counts = ~equal(cast(target, DType::I64), in.as("ignore_index", DType::I64));
-    indices = from_start(where(counts, cast(target, DType::I64), 0));
-    weights = in.has("weight") ? take(widen(in["weight"]), indices, 0)
-                               : in.full(indices->shape, computed_as(scores->dtype), 1);
-  }
-
-  V scores;
-  int axis;
-  V counts;
-  V indices;
-  V weights;
-};
-
-Argument nll_loss(Call& in) {
-  const Classes classes(in);
-  const DType dtype = classes.scores->dtype;
-  const V losses =
-      where(classes.counts,
-            -widen(gather_elements(classes.scores, classes.indices, classes.axis)) * classes.weights, 0);
-  const auto total = [](V x) {
-    return ops::reshape(ops::reduce(Reduction::Sum, x, axes_between(0, x->rank())), {});
-  };
-  const V weight = total(where(classes.counts, classes.weights, 0));
-  const int64_t reduction = in.integer("reduction");
-  if (reduction == 0 && losses->rank() > 1)
-    return Values{narrow(squeeze(losses, {classes.axis}), dtype), in.full({}, dtype, 0)};
-  return Values{narrow(reduction == kMean ? total(losses) / weight : total(losses), dtype),
-                narrow(weight, dtype)};
-}
-
-Argument nll_loss_backward(Call& in) {
-  const Classes classes(in);
-  V gradient = widen(in[0]);
-  if (gradient->rank() > 0 && classes.scores->rank() > 1) gradient = unsqueeze(gradient, {classes.axis});
-  if (in.integer("reduction") == kMean) gradient = gradient / widen(in["total_weight"]);
-  const V hit =
-      equal(in.iota(classes.scores->shape, classes.axis, DType::I32), cast(classes.indices, DType::I32));
-  return narrow(where(hit, where(classes.counts, -gradient * classes.weights, 0), 0), classes.scores->dtype);
+Argument glu_backward(Call& in) {
+  const auto [x, opening] = halves(in);
+  const V s = sigmoid(opening);
+  const V passed = widen(in[0]) * s;
+  return ops::concat({narrow(passed, in[0]->dtype), narrow(passed * x * (1 - s), in[0]->dtype)},
+                     in.integer("dim"));
 }
 
 }  // namespace
@@ -120,10 +76,13 @@ Table activation_table() {
       pointwise(Same, 2, +[](V g, V x, V bound) { return where(outside(x, bound), g, 0); });
   // clang-format off
   return {
+      {"_prelu_kernel", pointwise(Same, 2, leaky_relu)},
       {"elu", pointwise(Same, 1, +[](V x, V alpha, V scale, V inner) { return where(less(0, x), x, expm1(x * inner) * alpha) * scale; })},
       {"elu_backward", pointwise(Same, 1, elu_backward)},
       {"gelu", gelu_forward},
       {"gelu_backward", gelu_backward},
+      {"glu", glu},
+      {"glu_backward", glu_backward},
       {"hardshrink", pointwise(Same, 1, +[](V x, V bound) { return where(outside(x, bound), x, 0); })},
       {"hardshrink_backward", shrink_backward},
       {"hardsigmoid", pointwise(Same, 1, gate)},
@@ -136,13 +95,8 @@ Table activation_table() {
       {"leaky_relu_backward", pointwise(Same, 2, +[](V g, V x, V slope) { return where(less(0, x), g, g * slope); })},
       {"mish", pointwise(Same, 1, +[](V x) { return x * tanh(softplus(x)); })},
       {"mish_backward", pointwise(Same, 2, +[](V g, V x) { const V t = tanh(softplus(x)); return g * (t + x * sigmoid(x) * (1 - t * t)); })},
-      {"mse_loss", mse_loss},
       {"native_dropout", dropout},
       {"native_dropout_backward", pointwise(Float, 1, +[](V g, V kept, V scale) { return g * kept * scale; })},
-      {"nll_loss2d_backward", nll_loss_backward},
-      {"nll_loss2d_forward", nll_loss},
-      {"nll_loss_backward", nll_loss_backward},
-      {"nll_loss_forward", nll_loss},
       {"relu", pointwise(Same, 1, relu)},
       {"sigmoid", real(sigmoid)},
       {"sigmoid_backward", pointwise(Same, 2, +[](V g, V y) { return g * (1 - y) * y; })},

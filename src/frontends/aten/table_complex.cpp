@@ -245,6 +245,7 @@ Argument call_complex(std::string_view op, Call& in, const Row& real_row) {
   if (kReady.contains(op) || op.starts_with("sym_")) return real_row(in);
   if (op == "copy" || op == "_to_copy") return converted(in, real_row);
   if (op == "linalg_vector_norm" || op == "norm") return of_moduli(in, real_row);
+  if (op == "linalg_cross") return bilinear(in, real_row, "self", "other");
   if (op == "treadle::sampled_product") return bilinear(in, real_row, "a", "b");
   if (op == "treadle::sparse_product") return bilinear(in, real_row, "values", "dense");
   const bool stays_complex = !in.has("dtype") || (op != "view" && is_complex(in.integer("dtype")));

@@ -201,15 +201,23 @@ Argument nonzero_static(Call& in) {
                in.as("fill_value", DType::I64));
 }
 
-Argument sample_volume(Call& in) {
+GridSampling sampling_of(const Call& in) {
   const int64_t mode = in.integer("interpolation_mode");
   const int64_t padding = in.integer("padding_mode");
   check(mode >= 0 && mode <= 2 && padding >= 0 && padding <= 2, "there is no mode {} with padding {}", mode,
         padding);
-  return grid_sample(in[0], in[1],
-                     {.reach = std::array{1, 0, 2}[mode],
-                      .padding = std::array{Padding::Constant, Padding::Edge, Padding::Reflect}[padding],
-                      .align_corners = in.flag("align_corners")});
+  return {.reach = std::array{1, 0, 2}[mode],
+          .padding = std::array{Padding::Constant, Padding::Edge, Padding::Reflect}[padding],
+          .align_corners = in.flag("align_corners"),
+          .folds_first = true};
+}
+
+Argument sample(Call& in) { return grid_sample(in[0], in[1], sampling_of(in)); }
+
+Argument sample_backward(Call& in) {
+  Values gradients = grid_sample_gradients(in[0], in[1], in[2], sampling_of(in));
+  if (in.sizes("output_mask")[0] == 0) gradients[0] = {};
+  return gradients;
 }
 
 }  // namespace
@@ -227,7 +235,10 @@ Table indexing_table() {
       {"embedding_dense_backward", embedding_backward},
       {"flip", flip},
       {"gather", gather},
-      {"grid_sampler_3d", sample_volume},
+      {"grid_sampler_2d", sample},
+      {"grid_sampler_2d_backward", sample_backward},
+      {"grid_sampler_3d", sample},
+      {"grid_sampler_3d_backward", sample_backward},
       {"index", index},
       {"index_add", scatter_slices("add")},
       {"index_copy", scatter_slices("")},

@@ -1,4 +1,4 @@
-// Layer, group and batch norms, with their gradients.
+// Layer, RMS, group and batch norms, with their gradients.
 #include "frontends/aten/call.hpp"
 
 namespace treadle::aten {
@@ -51,6 +51,24 @@ Argument layer_norm_backward(Call& in) {
       in, {narrow(input_gradient(in.has("weight") ? g * widen(in["weight"]) : g, normalized, inverse, axes),
                   in["input"]->dtype),
            per_column(g * normalized), per_column(g)});
+}
+
+Argument rms_norm(Call& in) {
+  const double epsilon = in.real("eps", in[0]->dtype == DType::F64 ? 0x1p-52 : 0x1p-23);
+  const Normalized norm = normalize(in[0], layer_axes(in), epsilon, false, in.optional("weight"), {});
+  return Values{norm.result, norm.inverse_deviation};
+}
+
+Argument rms_norm_backward(Call& in) {
+  const Integers axes = layer_axes(in);
+  const Integers rows = axes_between(0, axes[0]);
+  const Value g = widen(in[0]);
+  const Value inverse = in.as("rstd", g->dtype);
+  const Value normalized = widen(in["input"]) * inverse;
+  const Value scaled = in.has("weight") ? g * widen(in["weight"]) : g;
+  return wanted(
+      in, {narrow((scaled - normalized * mean(scaled * normalized, axes)) * inverse, in["input"]->dtype),
+           narrow(squeeze(sum(g * normalized, rows), rows), parameter_dtype(in))});
 }
 
 /// [batch, groups, channels of a group, space], or for a vector of channels the part of that which it has.
@@ -152,6 +170,8 @@ Argument batch_norm_backward(Call& in) {
 
 Table norm_table() {
   return {
+      {"_fused_rms_norm", rms_norm},
+      {"_fused_rms_norm_backward", rms_norm_backward},
       {"_native_batch_norm_legit", batch_norm_in_place},
       {"_native_batch_norm_legit_functional", batch_norm_values},
       {"_native_batch_norm_legit_no_training", batch_norm_in_place},

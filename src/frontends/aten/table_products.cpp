@@ -52,6 +52,20 @@ Argument add_outer(Call& in) {
   return narrow(in.is("beta", 0) ? outer : outer + wide(0) * wide("beta"), dtype);
 }
 
+Argument cross(Call& in) {
+  const int axis = in.axis("dim", in[0]);
+  check(in[0]->rank() == in[1]->rank() && in[0]->rank() > 0 && fixed(in[0]->shape[axis]) == 3 &&
+            fixed(in[1]->shape[axis]) == 3,
+        "shapes {} and {} must both have 3 elements along axis {}", shape_text(in[0]->shape),
+        shape_text(in[1]->shape), axis);
+  const auto turned = [&](int operand, int by) {
+    Coordinates at = axes_of(in[operand]->shape);
+    at[axis] = (at[axis] + by) % 3;
+    return widen(graph::view(in[operand], in[operand]->shape, at));
+  };
+  return narrow(turned(0, 1) * turned(1, 2) - turned(0, 2) * turned(1, 1), in[0]->dtype);
+}
+
 Argument grouped_product(Call& in) {
   check<UnsupportedError>(!in.has("bias"), "it takes no bias");
   check(!in.has("out_dtype") || dtype_of(in.integer("out_dtype")) == in[0]->dtype,
@@ -135,6 +149,7 @@ Table product_table() {
       {"baddbmm", added(3, 3)},
       {"bmm", plain(3, 3)},
       {"dot", plain(1, 1)},
+      {"linalg_cross", cross},
       {"mm", plain(2, 2)},
       {"mv", plain(2, 1)},
       {"treadle::sampled_product", sampled_product},

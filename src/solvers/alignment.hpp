@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ops/ops.hpp"
+
+namespace treadle::solvers {
+
+/// The recurrence of connectionist temporal classification, on logarithms of shape [steps, batch, states]. To
+/// each score after the first step it adds the chance of all paths that lead there: from the same state, from
+/// the one before, and from two before where `skips`, [batch, states], is true.
+graph::Value sum_paths(graph::Value scores, graph::Value skips);
+
+}  // namespace treadle::solvers
