@@ -32,10 +32,11 @@ IValue usable_indices(const Tensor& indexed, const IValue& given, bool keep_lone
         first + index.dim() <= indexed.dim() && indexed.sizes().slice(first, index.dim()) == index.sizes(),
         "The shape of the mask ", index.sizes(), " does not match the shape of the indexed tensor ",
         indexed.sizes());
-    for (const Tensor& part : keep_lone_mask&& given.toListRef().size() == 1
-                                  ? std::vector{index.to(c10::kBool)}
-                                  : index.nonzero().unbind(1))
-      indices.push_back(part);
+    if (keep_lone_mask && given.toListRef().size() == 1) {
+      indices.push_back(index.to(c10::kBool));
+      break;
+    }
+    for (const Tensor& part : index.nonzero().unbind(1)) indices.push_back(part);
   }
   return indices;
 }

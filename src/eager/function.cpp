@@ -68,7 +68,9 @@ struct Function::State {
       instances.clear();
       launches = 0;
     }
-    Program::Instance made = instantiate(families[layout_class(inputs.tokens)], inputs);
+    // A large tensor's short axes want kernels of their own.
+    const int64_t kept = !importer.is_graph() && has_large_tensor(inputs) ? 8 : 1;
+    Program::Instance made = instantiate(families[layout_class(inputs.tokens, kept)], inputs);
     launches += made.launches.size() + 16;
     return instances[inputs.tokens].emplace_back(std::move(made));
   }

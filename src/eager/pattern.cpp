@@ -62,9 +62,8 @@ std::optional<Sizes> Pattern::match(const Tokens& tokens) const {
   return std::ranges::equal(tokens_, tokens, fits) ? std::optional(sizes) : std::nullopt;
 }
 
-Tokens layout_class(Tokens tokens) {
-  // 0, 1 and negative integers mean something of their own.
-  const auto forget = [&](std::size_t at) { tokens[at] = std::min<int64_t>(tokens[at], 2); };
+Tokens layout_class(Tokens tokens, int64_t kept) {
+  const auto forget = [&](std::size_t at) { tokens[at] = std::min(tokens[at], kept + 1); };
   for (std::size_t at = 1; at < tokens.size(); at += token_count(tokens, at)) {
     if (static_cast<Tag>(tokens[at]) == Tag::Integer) forget(at + 1);
     if (static_cast<Tag>(tokens[at]) != Tag::Tensor) continue;

@@ -33,7 +33,8 @@ class Pattern {
 };
 
 /// The tokens without the sizes, strides, offsets and integers that a pattern can let vary.
-Tokens layout_class(Tokens tokens);
+/// Values up to `kept` stay, and that is at least 1: 0, 1 and negative integers mean something of their own.
+Tokens layout_class(Tokens tokens, int64_t kept);
 
 /// The tokens in which a call differs from each of at least `patience` earlier ones of its class, if there
 /// are such.

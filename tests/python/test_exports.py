@@ -130,7 +130,7 @@ briefly = pytest.mark.parametrize(
 @pytest.mark.parametrize("name", TRANSFORMERS)
 def test_transformer(name, dtype, dynamo, brief):
     one = DRIVERS[(TRANSFORMERS.index(name) + dynamo + (dtype == "float16")) % 2]
-    first = TARGETS if dynamo and name == "gpt2-sdpa" else [one]
+    first = TARGETS if (name, dtype, dynamo) == ("gpt2-sdpa", "float16", True) else [one]
     for target in first if brief else [x for x in TARGETS if x not in first]:
         compiled, feeds = check_export(name, dynamo, dtype, target)
         assert sum(kernel.startswith("attention") for kernel in kernel_names(compiled, feeds)) == LAYERS
