@@ -87,7 +87,7 @@ if(TREADLE_TESTS)
   require(GTest_FOUND gtest)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
   add_executable(treadle_tests ${test_sources})
-  target_link_libraries(treadle_tests PRIVATE treadle_objects GTest::gtest_main)
+  target_link_libraries(treadle_tests PRIVATE treadle_objects GTest::gmock_main)
   set_property(SOURCE tests/cpp/c_api_test.cpp tests/cpp/threads_test.cpp PROPERTY COMPILE_DEFINITIONS TREADLE_TEST_FILES="${PROJECT_SOURCE_DIR}/tests/files")
   # `./dev fuzz` and a test build these two for themselves. Here they are only for the linter.
   add_library(fuzz_target OBJECT EXCLUDE_FROM_ALL tests/fuzz/importer.cpp tests/fuzz/mutator.cpp tests/fuzz/reader.cpp)
