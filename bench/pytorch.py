@@ -16,6 +16,7 @@ from pathlib import Path
 
 import libraries
 import numpy as np
+import op_families
 import suite
 import torch
 import transformers
@@ -60,14 +61,14 @@ class Setting:
 def small_ops(setting: Setting) -> Figures:
     """Each op of a long chain, with the wait for the last."""
     count = 1000
-    ops: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    chained: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
         "add": lambda x: x + x,
         "times a number": lambda x: x * 0.99,
         "relu in place": torch.relu_,
         "softmax": lambda x: x.softmax(1),
         "matmul": lambda x: x @ x,
     }
-    for name, op in ops.items():
+    for name, op in chained.items():
         start = torch.rand(32, 32) / 16
         torch.testing.assert_close(op(x := start.to(setting.device)).cpu(), op(start))
 
@@ -147,8 +148,8 @@ def training(setting: Setting) -> Figures:
         yield f"eighth loss, {mode}", losses[-1]
 
 
-def compute_libraries(setting: Setting) -> Figures:
-    for name, family in libraries.FAMILIES.items():
+def _time_families(setting: Setting, families: dict[str, libraries.Family]) -> Figures:
+    for name, family in families.items():
         for size in family.sizes:
             inputs = family.inputs(size)
             run = functools.partial(family.run, *(x.to(setting.device) for x in inputs))
@@ -163,8 +164,16 @@ def compute_libraries(setting: Setting) -> Figures:
             yield f"{name}, {size:,} (ms)", time_taken
 
 
+def compute_libraries(setting: Setting) -> Figures:
+    return _time_families(setting, libraries.FAMILIES)
+
+
+def ops(setting: Setting) -> Figures:
+    return _time_families(setting, op_families.FAMILIES)
+
+
 PARTS = {
-    part.__name__: part for part in (first_call, small_ops, eager, compiled, training, compute_libraries)
+    part.__name__: part for part in (first_call, small_ops, eager, compiled, training, compute_libraries, ops)
 }
 
 
