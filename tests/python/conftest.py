@@ -16,6 +16,24 @@ def private_cache():
         yield
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leaves to conformance the drivers or targets whose turn it is not."""
+    cases = {}
+    for item in items:
+        if (mark := item.get_closest_marker("in_turns")) is None:
+            continue
+        others = dict(item.callspec.params)
+        own, kinds = (
+            (others.pop("driver"), DRIVERS) if "driver" in others else (others.pop("target"), TARGETS)
+        )
+        turns = [x for x in kinds if x not in mark.kwargs.get("always", ())]
+        number = cases.setdefault((item.function, *map(id, others.values())), len(cases))
+        # The shift keeps cases that come in a cycle, such as dtypes, from staying with one.
+        if own in turns and own != turns[(number + number // len(turns)) % len(turns)]:
+            item.add_marker("conformance")
+
+
 def build_example(name, tmp_path_factory):
     """A project of examples/, outside the checkout and against the installed package."""
     folder = tmp_path_factory.mktemp("example")

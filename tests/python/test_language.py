@@ -41,10 +41,10 @@ def launches(model):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_family_matches_transformers_past_its_window(family, saved):
+@pytest.mark.in_turns
+def test_family_matches_transformers_past_its_window(family, saved, driver):
     original, folder = saved(family)
-    for driver in DRIVERS:
-        check(load(folder, driver), functools.partial(logits_of, original), [prompt(5)], count=6)
+    check(load(folder, driver), functools.partial(logits_of, original), [prompt(5)], count=6)
 
 
 @pytest.mark.parametrize("target", [x for x in TARGETS if x.disable], ids=str)
@@ -64,6 +64,7 @@ def test_batch_of_different_lengths(family, lengths, saved, driver):
     check(load(folder, driver), functools.partial(logits_of, original), [prompt(n, seed=n) for n in lengths])
 
 
+@pytest.mark.in_turns
 def test_longer_context_compiles_nothing_and_reuses_memory(saved, driver):
     original, folder = saved("qwen2", num_attention_heads=2, num_key_value_heads=1, head_dim=64)
     model, reference = load(folder, driver), functools.partial(logits_of, original)
@@ -91,6 +92,7 @@ def test_five_launches_a_layer(family, quantize, saved, driver):
 
 
 @pytest.mark.parametrize(("family", "bits"), [("qwen2", 4), ("gpt2", 8), ("qwen3_moe", 4)])
+@pytest.mark.in_turns
 def test_quantised_weights_that_fit_their_codes_lose_nothing(family, bits, tmp_path, driver):
     original = seeded(family)
     zero = 2 ** (bits - 1)
@@ -133,6 +135,7 @@ def fused_by_onnxruntime(path):
 
 
 @pytest.mark.parametrize("block", [None, 32])
+@pytest.mark.in_turns
 def test_onnx_decoder_with_fused_ops(block, tmp_path, driver):
     onnx_decoders.save_fused(seeded("qwen2"), tmp_path / "model.onnx", np.float32, 64, block)
     model = load(tmp_path, driver)
@@ -186,6 +189,7 @@ def test_onnx_decoder_with_plain_ops(tmp_path):
 @pytest.mark.parametrize(
     "settings", [{"temperature": 2.0}, {"top_k": 5}, {"temperature": 0.7, "top_k": 9, "top_p": 0.8}], ids=str
 )
+@pytest.mark.in_turns
 def test_draws_follow_the_distribution(settings, saved, driver):
     original, folder = saved("llama")
     scores = torch.from_numpy(logits_of(original, [7])) / settings.get("temperature", 1)

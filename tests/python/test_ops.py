@@ -10,7 +10,7 @@ import test_control
 import test_random
 import treadle
 from further_ops import FURTHER_CASES
-from harness import CHROMIUM, DRIVERS, TARGETS, Graph, Target, check, is_float, load, normal, onnxruntime_cpu
+from harness import CHROMIUM, DRIVERS, Graph, Target, check, is_float, load, normal, onnxruntime_cpu
 from language_ops import LANGUAGE_CASES
 from op_table import CASES, In
 from test_reductions import OPS as REDUCTIONS
@@ -43,28 +43,14 @@ def check_case(case, target, dynamic):
         assert dtype == floats[0]
 
 
-def in_turns(targets, always=()):
-    """Each case on one of `targets` in turn for `./dev test`, and on the others for `./dev conformance`."""
-    return [
-        pytest.param(
-            case,
-            target,
-            id=f"{target}-{case}",
-            marks=()
-            if target in always or (number + number // len(targets)) % len(targets) == turn
-            else pytest.mark.conformance,
-        )
-        for number, case in enumerate(CASES)
-        for turn, target in enumerate([*targets, *always])
-    ]
-
-
-@pytest.mark.parametrize(("case", "target"), in_turns([x for x in TARGETS if x not in DRIVERS], DRIVERS))
+@pytest.mark.in_turns(always=DRIVERS)
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_op(case, target):
     check_case(case, target, dynamic=False)
 
 
-@pytest.mark.parametrize(("case", "driver"), in_turns(DRIVERS))
+@pytest.mark.in_turns
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_op_with_dynamic_shapes(case, driver):
     check_case(case, driver, dynamic=True)
 

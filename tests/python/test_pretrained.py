@@ -22,6 +22,7 @@ def test_minilm_embeddings(driver):
     np.testing.assert_allclose(*embeddings, rtol=0, atol=1e-4)
 
 
+@pytest.mark.in_turns
 def test_minilm_at_twenty_sizes_compiles_few_variants(driver):
     model = load(sentence_search.model_path(), driver)
     sizes = [(1, n) for n in (1, 2, 5, 16, 33, 64, 127, 512)] + [

@@ -54,6 +54,7 @@ def test_rows(case, target):
 
 
 @each_case
+@pytest.mark.in_turns
 def test_rows_of_dynamic_length(case, driver):
     check_case(case, driver, dynamic=True)
 

@@ -18,6 +18,7 @@ def layers():
     return g, g.model(g.ReduceMax(attended, np.array([1])), attended)
 
 
+@pytest.mark.in_turns
 def test_tuning_checks_shows_progress_and_is_cached(driver, tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("TREADLE_CACHE", str(tmp_path))
     g, model = layers()
