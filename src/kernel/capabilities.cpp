@@ -38,8 +38,7 @@ void Capabilities::disable(std::string_view name) {
   } else {
     fail(
         "cannot disable '{}': choose from f16, int64, subgroups, matrices, warpgroups, async, atomics, "
-        "limits and "
-        "fusion",
+        "limits and fusion",
         name);
   }
 }

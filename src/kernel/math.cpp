@@ -257,4 +257,12 @@ Value pow(Value x, Value y) {
   return select(is_zero(y) | (~math::is_nan(x) & (x == 1)), 1, result);
 }
 
+Value log_add_exp(Value a, Value b) {
+  const Value larger = call(Fn::Max, {a, b});
+  // The infinity that starts a sum stays out of the arithmetic, which a compiler may take to be finite.
+  const Value finite = is_finite(a) & is_finite(b);
+  const Value gap = abs(select(finite, a, 0) - select(finite, b, 0));
+  return select(finite, larger + call(Fn::Log1p, {call(Fn::Exp, {-gap})}), larger);
+}
+
 }  // namespace treadle::kernel::math

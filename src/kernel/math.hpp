@@ -41,4 +41,7 @@ Value erf(Value x);
 Value sin(Value x);
 Value cos(Value x);
 
+/// log(exp(a) + exp(b)).
+Value log_add_exp(Value a, Value b);
+
 }  // namespace treadle::kernel::math

@@ -31,11 +31,7 @@ class Reducer {
     using enum graph::Reduction;
     for (std::size_t i = 0; i < a.size(); i += width()) {
       if (reduction_ == LogSumExp) {
-        const kernel::Value larger = kernel::call(Fn::Max, {a[i], b[i]});
-        // The infinity that starts a sum stays out of the arithmetic, which a compiler may take to be finite.
-        const kernel::Value finite = kernel::math::is_finite(a[i]) & kernel::math::is_finite(b[i]);
-        const kernel::Value gap = abs(select(finite, a[i], 0) - select(finite, b[i], 0));
-        a[i] = select(finite, larger + kernel::call(Fn::Log1p, {kernel::call(Fn::Exp, {-gap})}), larger);
+        a[i] = kernel::math::log_add_exp(a[i], b[i]);
         continue;
       }
       if (width() == 1) {

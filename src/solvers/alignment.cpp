@@ -12,21 +12,9 @@ namespace {
 
 using Term = kernel::Value;
 using kernel::Place;
+using kernel::math::log_add_exp;
 
 constexpr int kThreads = 256;
-
-/// Infinities stay out of the arithmetic, which a compiler may take to be finite.
-Term log_sum_exp(const kernel::Values& terms) {
-  Term most = terms[0];
-  for (const Term x : terms) most = kernel::call(Fn::Max, {most, x});
-  const Term finite = kernel::math::is_finite(most);
-  Term sum = like(most, 0);
-  for (const Term x : terms) {
-    const Term counts = finite & kernel::math::is_finite(x);
-    sum = sum + select(counts, kernel::call(Fn::Exp, {select(counts, x, 0) - select(counts, most, 0)}), 0);
-  }
-  return select(finite, most + kernel::call(Fn::Log, {select(finite, sum, 1)}), most);
-}
 
 /// A workgroup has one member of the batch.
 kernel::Definition define_paths(DType dtype) {
@@ -48,8 +36,8 @@ kernel::Definition define_paths(DType dtype) {
           return select(exists, b.load(scores, dtype, 1, select(exists, here - distance, here))[0], never);
         };
         const Term may_skip = 0 < b.load(skips, DType::I32, 1, member + state)[0];
-        const Term arrivals =
-            log_sum_exp({before(0, b.boolean(true)), before(1, b.boolean(true)), before(2, may_skip)});
+        const Term arrivals = log_add_exp(log_add_exp(before(0, b.boolean(true)), before(1, b.boolean(true))),
+                                          before(2, may_skip));
         b.store(scores, dtype, here + stride, {arrivals + b.load(scores, dtype, 1, here + stride)[0]});
       });
     });

@@ -32,9 +32,7 @@ class Line {
 class Board {
  public:
   Board(Workgroup& w, DType dtype, int block)
-      : w_(w),
-        lines_{w.add_buffer({kernel::Access::Shared, round_up(2 * block * block * size_of(dtype), 16)}),
-               dtype, w.u32(0), 2 * block} {}
+      : w_(w), lines_{w.shared(2 * block * block * size_of(dtype)), dtype, w.u32(0), 2 * block} {}
 
   Term operator()(Term step, Term place) const { return lines_(step - w_.first, place); }
   void set(Term step, Term place, Term value) const { lines_.set(step - w_.first, place, value); }

@@ -16,6 +16,11 @@ Value tally(const Call& in, Value bins, Value inside, const Sym& count) {
               in[0]->dtype);
 }
 
+/// A test that no integer passes.
+Value where_float(Value x, Value (*test)(Value)) {
+  return is_float(x->dtype) ? test(x) : graph::full(*x->graph, {}, Scalar::of_int(DType::Bool, 0));
+}
+
 struct Range {
   Value low;
   Value high;
@@ -30,7 +35,8 @@ Range range_of(Value x) {
 Range usable(Call& in, const Range& given, double margin) {
   in.graph.source += " (its range must be finite, and must not fall)";
   const Value width = given.high - given.low;
-  const Value sound = ~less(given.high, given.low) & equal(width - width, 0);
+  const Value sound =
+      ~less(given.high, given.low) & ~where_float(width, [](Value x) { return is_nan(x) | is_inf(x); });
   const Value extra = take(graph::stored(ops::reshape(where(equal(width, 0), margin, like(width, 0)), {1})),
                            ops::reshape(cast(~sound, DType::I32), {}), 0);
   return {given.low - extra, given.high + extra};
@@ -49,7 +55,7 @@ Argument count_evenly(Call& in) {
     range = {where(unset, found.low, range.low), where(unset, found.high, range.high)};
   }
   const auto [low, high] = usable(in, range, 1);
-  const Value inside = ~less(x, low) & ~less(high, x) & equal(x, x);
+  const Value inside = ~less(x, low) & ~less(high, x) & ~where_float(x, is_nan);
   const Value scaled = where(inside, x - low, 0) * in.scalar(bins, dtype);
   const Value place =
       is_float(dtype) ? quotient(scaled, high - low) : scaled / maximum(high - low, like(x, 1));
