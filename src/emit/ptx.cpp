@@ -318,9 +318,8 @@ class Printer {
       case Op::AtomicOr:
         return line("red.{}.{}.b32 {}, {}", space(in), in.op == Op::AtomicAnd ? "and" : "or",
                     address(in.buffer, in.args[0], 4), arg(1));
-      case Op::AtomicAdd:
-        return line("{}.{}.add.{} {}{}, {}", kernel_.custom ? "atom" : "red", space(in),
-                    suffix(in.type.dtype), kernel_.custom ? reg(id) + ", " : "",
+      case Op::AtomicAdd:  // The assembler does not wait for a result that nothing reads.
+        return line("atom.{}.add.{} {}, {}, {}", space(in), suffix(in.type.dtype), reg(id),
                     address(in.buffer, in.args[0], 4), arg(1));
       case Op::AtomicSwap:
         return line(

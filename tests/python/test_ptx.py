@@ -25,6 +25,13 @@ def ptxas():
     return shutil.which("ptxas", path=folder) or "ptxas"
 
 
+def never_written(text):
+    """The registers of values that are read and are no instruction's result. The assembler allows them."""
+    code = re.sub(r"\.reg [^;]*;", "", text)
+    results = re.findall(r"(?:^|;)[\s{]*(?:@!?%\w+ )?[a-z][\w.:]* +(\{[^}]*\}|%\w+)", code, re.MULTILINE)
+    return set(re.findall(r"%v\w+", code)) - set(re.findall(r"%v\w+", " ".join(results)))
+
+
 def assemble_text(text, folder):
     (folder / "kernel.ptx").write_text(text)
     target = re.search(r"\.target (\w+)", text)[1]
@@ -32,6 +39,7 @@ def assemble_text(text, folder):
         [ptxas(), f"-arch={target}", "kernel.ptx"], cwd=folder, capture_output=True, text=True
     )
     assert (result.returncode, result.stderr) == (0, "")
+    assert not never_written(text)
 
 
 def assemble(model, architecture, folder):
