@@ -48,16 +48,6 @@ class Update : public Workgroup {
   int block_;
 };
 
-/// A kernel with a thread for each of `count` things.
-struct ForEach : Workgroup {
-  ForEach(const std::string& name, int64_t count)
-      : Workgroup(name, next_power_of_two(count, kThreads), ceil_div(count, kThreads)),
-        own(place(Place::Item)),
-        exists(own < count) {}
-  Term own;
-  Term exists;
-};
-
 }  // namespace
 
 Value solve_triangular(Value a, Value b, Triangle triangle) {

@@ -42,12 +42,6 @@ class Board {
   Matrix lines_;
 };
 
-/// Of two pairs of a magnitude and a row, the greater; of equals, the first.
-Terms better(const Terms& x, const Terms& y) {
-  const Term wins = (x[0] < y[0]) | ((x[0] == y[0]) & (y[1] < x[1]));
-  return {select(wins, y[0], x[0]), select(wins, y[1], x[1])};
-}
-
 Terms no_pivot(Workgroup& w, DType dtype, Term step) {
   return {w.constant(Scalar::of_float(dtype, -1)), step};
 }
@@ -63,12 +57,6 @@ void note_pivot(Workgroup& w, const Matrix& pivots, Term step, Term chosen) {
 Term multiplier(Term x, Term pivot) { return select(pivot == 0, x, quotient(x, pivot)); }
 
 }  // namespace
-
-void swap_rows(const Matrix& a, Term column, Term i, Term j) {
-  const Term old = a(column, i);
-  a.set(column, i, a(column, j));
-  a.set(column, j, old);
-}
 
 void substitute(Workgroup& w, const Matrix& a, const Matrix& x, Term column, bool unit, int block) {
   const Line line(w, block, [&](Term i) { return x(column, i); });
@@ -140,11 +128,8 @@ void eliminate(Workgroup& w, const Matrix& a, const Matrix& pivots, bool pivotin
   const int threads = w.kernel().threads;
   const Term thread = w.place(Place::Thread);
   w.each(w.first, w.end, 1, [&](Term step) {
-    const auto best = kernel::variables(no_pivot(w, a.dtype, step));
-    if (pivoting)
-      w.each(step + thread, w.u32(a.width), threads,
-             [&](Term i) { set(best, better(get(best), {abs(a(step, i)), i})); });
-    const Term chosen = pivoting ? best_row(w, get(best)) : step;
+    const auto size = [&](Term i) { return abs(a(step, i)); };
+    const Term chosen = pivoting ? w.greatest_of(step, w.u32(a.width), a.dtype, size).second : step;
     w.full_barrier();
     w.each(w.first + thread, w.end, threads, [&](Term j) { swap_rows(a, j, step, chosen); });
     note_pivot(w, pivots, step, chosen);

@@ -6,8 +6,6 @@
 
 namespace treadle::solvers {
 
-void swap_rows(const Workgroup::Matrix& a, Term column, Term i, Term j);
-
 /// Solves the block's rows of one column of `x`, with the lower triangle that `a` has there.
 void substitute(Workgroup& w, const Workgroup::Matrix& a, const Workgroup::Matrix& x, Term column, bool unit,
                 int block);

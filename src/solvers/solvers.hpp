@@ -65,6 +65,18 @@ Value determinant(Value a);
 /// positive.
 Value cholesky(Value a);
 
+// indefinite.cpp
+
+/// As LAPACK's sytrf gives them for the lower triangle.
+struct Ldl {
+  Value factors;  ///< D, whose blocks have one row or two, and below it L without its ones.
+  Value
+      pivots;  ///< I32, from 1. Both of a block of two are negative, and name the partner of its second row.
+};
+/// It reads the lower triangle.
+Ldl ldl(Value a);
+Value ldl_solve(const Ldl& a, Value b);
+
 // householder.cpp
 
 /// Q is the product of the reflections I - scale v vᵀ, with each v a column of `unit_lower(factors)`.
@@ -93,5 +105,14 @@ struct Eigen {
   Value vectors;
 };
 Eigen symmetric_eigen(Value a);
+
+// eigen.cpp, which gives NaN likewise.
+
+/// In no order, but that conjugates are neighbours. The vectors are columns.
+struct GeneralEigen {
+  ops::Complex values;
+  ops::Complex vectors;
+};
+GeneralEigen general_eigen(Value a, bool vectors);
 
 }  // namespace treadle::solvers

@@ -12,6 +12,17 @@ Value zeros_for(Value a, int64_t count, DType dtype) {
   return graph::own_copy(for_batch_of(graph::full(*a->graph, {1, count}, Scalar::of_int(dtype, 0)), a));
 }
 
+Terms better(const Terms& x, const Terms& y) {
+  const Term wins = (x[0] < y[0]) | ((x[0] == y[0]) & (y[1] < x[1]));
+  return {select(wins, y[0], x[0]), select(wins, y[1], x[1])};
+}
+
+void swap_rows(const Workgroup::Matrix& a, Term column, Term i, Term j) {
+  const Term old = a(column, i);
+  a.set(column, i, a(column, j));
+  a.set(column, j, old);
+}
+
 Term Workgroup::Matrix::operator()(Term line, Term along) const {
   return start.builder->load(buffer, dtype, 1, start + line * width + along)[0];
 }
@@ -71,6 +82,15 @@ void Workgroup::change(const Places& places, const std::function<Terms(Term)>& r
 
 Terms Workgroup::sum(Terms shares, int count) {
   return collective.combine(std::move(shares), 1, count, kernel::added);
+}
+
+std::pair<Term, Term> Workgroup::greatest_of(Term from, Term to, DType dtype,
+                                             const std::function<Term(Term)>& size) {
+  const auto own = kernel::variables({constant(Scalar::of_int(dtype, -1)), from});
+  each(from + place(Place::Thread), to, kernel().threads,
+       [&](Term i) { set(own, better(get(own), {size(i), i})); });
+  const Terms best = collective.combine(get(own), 1, kernel().threads, better);
+  return {best[0], best[1]};
 }
 
 void Workgroup::launch(int64_t from, int64_t to) {

@@ -28,6 +28,9 @@ Value zeros_for(Value a, int64_t count, DType dtype);
 inline Term quotient(Term a, Term b) { return kernel::call(Fn::Quotient, {a, b}); }
 inline Term root(Term x) { return kernel::call(Fn::Sqrt, {x}); }
 inline Term least(Term a, kernel::Operand auto b) { return select(a < b, a, b); }
+inline Term greatest(Term a, kernel::Operand auto b) { return select(a < b, b, a); }
+/// Of two pairs of a magnitude and a row, the greater; of equals, the first.
+Terms better(const Terms& x, const Terms& y);
 
 /// Builds a kernel over a batch of matrices, which is the second axis of its grid, and launches it.
 class Workgroup : public kernel::CustomBuilder {
@@ -67,6 +70,9 @@ class Workgroup : public kernel::CustomBuilder {
               const std::function<void(Term, const Terms&)>& write);
   /// Gives each of `count` neighbouring threads the sums of what they hold.
   Terms sum(Terms shares, int count);
+  /// Gives every thread the greatest `size`, which is not negative, from `from` until `to`, and its first
+  /// place.
+  std::pair<Term, Term> greatest_of(Term from, Term to, DType dtype, const std::function<Term(Term)>& size);
 
   /// The first launch ends the kernel.
   void launch(int64_t from = 0, int64_t to = 0);
@@ -84,5 +90,17 @@ class Workgroup : public kernel::CustomBuilder {
   std::vector<Value*> matrices_;
   std::optional<custom::Source> source_;
 };
+
+/// A kernel with a thread for each of `count` things.
+struct ForEach : Workgroup {
+  ForEach(const std::string& name, int64_t count)
+      : Workgroup(name, next_power_of_two(count, kThreads), ceil_div(count, kThreads)),
+        own(place(Place::Item)),
+        exists(own < count) {}
+  Term own;
+  Term exists;
+};
+
+void swap_rows(const Workgroup::Matrix& a, Term column, Term i, Term j);
 
 }  // namespace treadle::solvers

@@ -136,7 +136,7 @@ def test_sizes_at_which_the_trace_does_not_hold_are_refused(takes, dims, good, b
 @pytest.mark.parametrize(
     ("forward", "text"),
     [
-        (lambda x: torch.linalg.ldl_factor_ex(x)[0], "not supported: linalg_ldl_factor_ex"),
+        (lambda x: torch.hash_tensor(x).long(), "not supported: hash_tensor"),
         (lambda x: torch.fft.fft(x), "complex"),
         (lambda x: x[x > 0] * 2, "a shape that depends on data"),
         (lambda x: x.add_(1), "only buffers may change"),

@@ -13,7 +13,9 @@ def exported(tmp_path_factory):
 
     class Solve(torch.nn.Module):
         def forward(self, a):
-            return linalg.inv_ex(a)[0], linalg.cholesky_ex(a)[0], linalg.svdvals(a), linalg.eigvalsh(a)
+            factors = linalg.inv_ex(a)[0], linalg.cholesky_ex(a)[0], linalg.ldl_factor_ex(a)[0]
+            general = torch.view_as_real(linalg.eigvals(a[:, :4, :4]))[..., 0].sort().values
+            return *factors, linalg.svdvals(a), linalg.eigvalsh(a), general
 
     x = torch.randn(3, 20, 20, generator=torch.Generator().manual_seed(0))
     a = x @ x.mT / 20 + torch.eye(20)
@@ -30,6 +32,7 @@ def test_in_a_browser(exported):
 
 def test_as_ptx(exported, tmp_path):
     kernels = treadle.inspect(exported[0], "sm_90").kernels
-    assert {"eliminate", "take_roots", "triangulate", "orthogonalize"} <= {kernel.name for kernel in kernels}
+    expected = {"eliminate", "take_roots", "take_pivot", "triangulate", "orthogonalize", "chase_bulges"}
+    assert expected <= {kernel.name for kernel in kernels}
     for kernel in kernels:
         assemble_text(kernel.text, tmp_path)

@@ -74,6 +74,7 @@ EXCEPTIONS = {
     ("nn.functional.conv2d", torch.complex64): ((1e-4, 1e-4), "PyTorch subtracts three real convolutions"),
     ("matrix_exp", "gradients"): ((4e-5, 4e-5), "the CPU itself is 4e-5 from float64"),
     ("nn.functional.ctc_loss", "gradients"): ((2e-4, 2e-4), "the CPU itself is 9e-5 from float64"),
+    ("linalg.householder_product", "gradients"): ((7e-6, 3e-5), "the CPU itself is that far from float64"),
     **{
         (name, "gradients"): ((2e-5, 2e-5), "the CPU itself is 2e-5 from float64")
         for name in ("svd", "linalg.svd")
@@ -95,6 +96,10 @@ FACTORS = {
     "linalg.svd": lambda u, values, vh: (u, values, vh.mH),
     **dict.fromkeys(("svd", "pca_lowrank"), lambda *factors: factors),
 }
+
+# The order of their values is not defined, nor is the phase of a vector. So values are sorted, and each vector's
+# outer product with itself is compared.
+SPECTRA = {"linalg.eig", "linalg.eigvals"}
 
 # Their statistics are float32 for narrower inputs, as on CUDA.
 WIDE_STATISTICS = {
@@ -159,6 +164,13 @@ def tolerance(entry, dtype, backward):
     return max(rtol, own_rtol), max(atol, own_atol)
 
 
+def in_order(values, *vectors):
+    values = values.cpu()
+    order = (values.real + values.imag / 7).argsort()
+    rows = [x.cpu().mT.take_along_dim(order.unsqueeze(-1), -2) for x in vectors]
+    return [values.gather(-1, order), *(x.unsqueeze(-1) * x.unsqueeze(-2).conj() for x in rows)]
+
+
 def evaluate(entry, sample, convert, backward):
     first, arguments, options = tree_map(convert, (sample.input, sample.args, sample.kwargs))
     if entry.name == "tensor_split":
@@ -171,6 +183,8 @@ def evaluate(entry, sample, convert, backward):
         *values, places = tree_leaves(tuple(result) if isinstance(result, tuple) else result)
         dim = options.get("dim", (*arguments[TIES[entry.name] :], -1)[0])
         return [*values, first.gather(dim, places if places.dim() == first.dim() else places.unsqueeze(dim))]
+    if not backward and entry.name in SPECTRA:
+        return in_order(*tree_leaves(tuple(result) if isinstance(result, tuple) else result))
     if not backward and entry.name in FACTORS:
         u, values, v = (x.cpu() for x in FACTORS[entry.name](*result))
         left, right = (x.to(torch.promote_types(x.dtype, torch.float64)) for x in (u, v))

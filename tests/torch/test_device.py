@@ -271,13 +271,13 @@ def test_cpu_fallback(program):
         import torch, treadle.torch
         x = torch.eye(3, device="treadle") * 2
         for _ in range(2):
-            assert torch.linalg.eigvals(x).device.type == "treadle"
-            assert torch.linalg.ldl_factor_ex(x).LD.trace().item() == 6
+            assert torch._add_relu(x, x).device.type == "treadle"
+            assert torch._compute_linear_combination(x, x).trace().item() == 12
         print(torch.treadle.cpu_fallbacks())
         """,
         TREADLE_CPU_FALLBACK="1",
     )
-    assert result.stdout == "{'aten::_linalg_eigvals': 2, 'aten::linalg_ldl_factor_ex': 2}\n", result.stderr
+    assert result.stdout == "{'aten::_add_relu': 2, 'aten::_compute_linear_combination': 2}\n", result.stderr
     assert result.stderr.count("runs on the CPU") == 2
     assert result.returncode == 0
 

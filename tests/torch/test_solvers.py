@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import linalg
@@ -107,6 +108,64 @@ def test_eigh(kind):
     assert_near(vectors * values @ vectors.T, a, 20, values.abs().max())
 
 
+def companion(roots):
+    polynomial = torch.from_numpy(np.poly(roots))
+    return torch.cat([-polynomial[None, 1:], torch.eye(len(roots) - 1, len(roots))]).float()
+
+
+GENERAL = {
+    "one": lambda: torch.randn(3, 1, 1),
+    "two": lambda: torch.randn(40, 2, 2),
+    "small": lambda: torch.randn(2, 30, 5, 5),
+    "random": lambda: torch.randn(45, 45),
+    "huge": lambda: torch.randn(7, 7) * 1e30,
+    "tiny": lambda: torch.randn(7, 7) * 1e-30,
+    "zero": lambda: torch.zeros(7, 7),
+    "of rank one": lambda: torch.ones(7, 7),
+    "a cycle": lambda: torch.eye(7).roll(1, 0),
+    "equal rotations": lambda: torch.block_diag(
+        *[torch.tensor([[0.6, -0.8], [0.8, 0.6]])] * 3 + [torch.eye(1)]
+    ),
+    "a Jordan block": lambda: torch.eye(7) + torch.ones(6).diag(1),
+    "nilpotent": lambda: torch.ones(6).diag(-1),
+}
+
+
+@pytest.mark.parametrize("kind", GENERAL)
+def test_eig(kind):
+    a = GENERAL[kind]()
+    values, vectors = (x.cpu().cdouble() for x in linalg.eig(a.to("treadle")))
+    size = linalg.matrix_norm(a.double(), keepdim=True).clamp(min=1e-300)
+    assert_near(a.cdouble() @ vectors / size, vectors * values.unsqueeze(-2) / size, 20, 1)
+    assert_near(linalg.vector_norm(vectors, dim=-2), torch.ones(values.shape), 4)
+    assert torch.equal(linalg.eigvals(a.to("treadle")).cpu(), values.cfloat())
+    assert torch.equal(values.imag.sort().values, values.imag.neg().sort().values)
+    assert not (vectors.imag * (values.imag == 0).unsqueeze(-2)).any()
+    if kind not in (
+        "a Jordan block",
+        "nilpotent",
+        "of rank one",
+    ):  # LAPACK's vectors of the last coincide too.
+        assert linalg.cond(vectors).max() < 1000
+
+
+def test_eigenvalues_of_a_badly_scaled_matrix():
+    roots = [1.0, 10.0, 100.0, 1000.0, 10000.0]
+    got = linalg.eigvals(companion(roots).to("treadle")).cpu()
+    assert_near(got.real.sort().values / torch.tensor(roots), torch.ones(5), 100)
+
+
+@pytest.mark.parametrize("shape", [(3, 1, 1), (20, 2, 2), (2, 37, 37), (270, 270)], ids=str)
+def test_ldl(shape):
+    a, b = torch.randn(shape), torch.randn(*shape[:-1], 3)
+    got = linalg.ldl_factor((a.tril() + torch.full(shape, torch.nan).triu(1)).to("treadle"))
+    want = linalg.ldl_factor(a.double())
+    assert torch.equal(got.pivots.cpu(), want.pivots)
+    assert_near(got.LD.cpu(), want.LD, 20 * shape[-1])
+    x = on_device(linalg.ldl_solve, *got, b)
+    assert_near((a.tril() + a.tril(-1).mT).double() @ x, b, 10 * shape[-1], x.abs().max())
+
+
 def test_float64():
     a = torch.randn(6, 5, dtype=torch.float64)
     assert_near(on_device(linalg.pinv, a), linalg.pinv(a), 1e-7)
@@ -123,6 +182,7 @@ def test_failures_are_named():
     a[1, 17, 17] = 0
     a = a.to("treadle")
     assert linalg.cholesky_ex(a).info.tolist() == linalg.inv_ex(a).info.tolist() == [0, 18]
+    assert linalg.ldl_factor_ex(a).info.tolist() == [0, 18]
     with pytest.raises(linalg.LinAlgError, match=r"Batch element 1.*order 18 is not positive-definite"):
         linalg.cholesky(a)
     with pytest.raises(linalg.LinAlgError, match="diagonal element 18 is zero"):
@@ -139,7 +199,7 @@ def test_failures_are_named():
 def test_a_matrix_that_is_not_finite_spoils_only_itself(bad):
     a = torch.eye(3).repeat(2, 1, 1)
     a[0, 1, 0] = bad
-    for function in (linalg.svdvals, linalg.eigvalsh):
+    for function in (linalg.svdvals, linalg.eigvalsh, lambda x: linalg.eigvals(x).real):
         values = on_device(function, a)
         assert values[0].isnan().all()
         assert values[1].tolist() == [1, 1, 1]

@@ -294,7 +294,7 @@ def test_wrong_arguments_name_their_cause():
         (lambda: x.long().add_(0.5), "can't be cast"),
         (lambda: x[0].add_(x), "broadcast shape"),
         (lambda: x.to("treadle:1"), "no device"),
-        (lambda: torch.linalg.eig(x[:, :2]), "linalg_eig is not supported"),
+        (lambda: torch._add_relu(x, x), "_add_relu.Tensor is not supported"),
     ]:
         with pytest.raises(RuntimeError, match=message):
             call()

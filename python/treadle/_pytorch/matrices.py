@@ -70,6 +70,7 @@ def polar(a: Tensor) -> tuple[Tensor, Tensor]:
 
 
 OPS: dict[str, Callable[..., Any]] = {
+    "cholesky": lambda a, upper=False: torch.linalg.cholesky(a, upper=upper),
     "linalg_lstsq": least_squares,
     "linalg_matrix_exp": exponential,
     "linalg_matrix_sqrth": square_root,

@@ -34,6 +34,8 @@ struct Argument {
   // NOLINTBEGIN(google-explicit-constructor)
   Argument(Value value) : tag(value ? Tag::Tensor : Tag::None), tensor(value) {}
   Argument(const Values& values) : tag(Tag::List), items(values.begin(), values.end()) {}
+  Argument(const ops::Complex& z)
+      : tag(Tag::Tensor), tensor(z.real), imaginary(std::make_shared<Argument>(z.imaginary)) {}
   Argument(Sym value) : tag(Tag::Integer), integer(std::move(value)) {}
   Argument(Number value) : tag(Tag::Number), number(value) {}
   // NOLINTEND(google-explicit-constructor)

@@ -12,9 +12,7 @@ using C = Complex;
 
 Argument joined(const C& z, DType dtype) {
   const Shape shape = broadcast_shapes(*z.real->graph, z.real->shape, z.imaginary->shape);
-  Argument result = expand(narrow(z.real, dtype), shape);
-  result.imaginary = std::make_shared<Argument>(expand(narrow(z.imaginary, dtype), shape));
-  return result;
+  return z.moved([&](Value x) { return expand(narrow(x, dtype), shape); });
 }
 Argument joined(Value x, DType dtype) { return x->dtype == DType::Bool ? x : narrow(x, dtype); }
 

@@ -116,6 +116,19 @@ Values eigen(const Call& in) {
   return {a.values, in.flag("compute_v") ? a.vectors : nothing(in)};
 }
 
+Argument spectrum(const Call& in, bool with_vectors) {
+  const GeneralEigen a = general_eigen(in[0], with_vectors);
+  Argument results = Values();
+  results.items.emplace_back(a.values);
+  if (with_vectors) results.items.emplace_back(a.vectors);
+  return results;
+}
+
+Values indefinite_factors(const Call& in) {
+  const Ldl a = ldl(in[0]);
+  return {a.factors, a.pivots, first_of(less(0, a.pivots) & ~less(0, abs(diagonal(a.factors))))};
+}
+
 Values singular_values(const Call& in) {
   check(!in.has("driver"), "`driver` names a method of cuSOLVER, and is only for CUDA tensors");
   const Svd a = svd(in[0], in.flag("full_matrices"), in.flag("compute_uv"));
@@ -145,14 +158,18 @@ Table solver_table() {
       {"_cholesky_solve_helper", [](Call& in) { return Values{cholesky_solve(in, in[1], in[0])}; }},
       {"_linalg_det", determinant_row(false)},
       {"_linalg_eigh", eigen},
+      {"_linalg_eigvals", [](Call& in) { return spectrum(in, false); }},
       {"_linalg_slogdet", determinant_row(true)},
       {"_linalg_solve_ex", solve},
       {"_linalg_svd", singular_values},
       {"cholesky_inverse", [](Call& in) { return Values{cholesky_solve(in, in[0], identity_for(in[0]))}; }},
       {"geqrf", [](Call& in) { const Qr a = qr(in[0]); return Values{a.factors, a.scales}; }},
       {"linalg_cholesky_ex", cholesky_factor},
+      {"linalg_eig", [](Call& in) { return spectrum(in, true); }},
       {"linalg_householder_product", [](Call& in) { return Values{reflect({in[0], in[1]}, identity(in[0], sides_of(in[0])))}; }},
       {"linalg_inv_ex", [](Call& in) { const Lu a = lu(in[0]); return Values{lu_solve(a, identity_for(in[0])), singular(a)}; }},
+      {"linalg_ldl_factor_ex", indefinite_factors},
+      {"linalg_ldl_solve", [](Call& in) { return Values{ldl_solve({in[0], cast(in[1], DType::I32)}, in[2])}; }},
       {"linalg_lu", [](Call& in) { return unpacked(in, lu(in[0], in.flag("pivot")), true, in.flag("pivot")); }},
       {"linalg_lu_factor_ex", [](Call& in) { const Lu a = lu(in[0], in.flag("pivot")); return Values{a.factors, a.pivots + 1, singular(a)}; }},
       {"linalg_lu_solve", solve_with_lu},

@@ -1,0 +1,146 @@
+// Francis's double steps, on one matrix for each workgroup. Kernels see a matrix as a(column, row), and its
+// basis as further rows. Loops with barriers have fixed counts, as browsers demand, and idle where they have
+// no work.
+#include "solvers/schur.hpp"
+
+#include "solvers/workgroup.hpp"
+
+namespace treadle::solvers {
+namespace {
+
+class Similarity : public Workgroup {
+ public:
+  Similarity(const std::string& name, Value& x)
+      : Workgroup(name, next_power_of_two(ops::fixed(x->shape.back()), kThreads)),
+        n_(sides_of(x).rows),
+        a_(matrix(x)),
+        thread_(place(Place::Thread)) {}
+
+  /// Clears the launch's columns below the subdiagonal, from the bottom up.
+  void clear_columns() {
+    each(first, end, 1, [&](Term column) {
+      const Term count = (n_ - 1 - column) / 2;
+      loop(count, [&](Term turn) {
+        const Term row = column + 1 + (count - 1 - turn) * 2;
+        reflect(column_from(column, row, u32(n_)), row, u32(n_), column, boolean(true));
+      });
+    });
+  }
+
+  /// Each sweep chases a bulge through the last block that has more than two rows.
+  void sweep() {
+    each(first, end, 1, [&](Term number) {
+      split();
+      const Term last = last_row(u32(n_), [&](Term i) { return joined(i) & joined(greatest(i, 1) - 1); });
+      const Term top = last_row(last, [&](Term i) { return ~joined(i); });
+      const Terms shifted = shifted_column(top, greatest(last, 2), number % 11 == 10);
+      full_barrier();
+      loop(u32(n_ - 1), [&](Term row) {
+        const Term column = select(top < row, row - 1, row);
+        Terms x = column_from(column, row, last + 1);
+        for (int i = 0; i < 3; ++i) x[i] = select(top < row, x[i], shifted[i]);
+        reflect(x, row, last + 1, column, (top <= row) & (row < last));
+      });
+    });
+    split();
+  }
+
+ private:
+  Term joined(Term row) const { return (0 < row) & ~(a_(greatest(row, 1) - 1, row) == 0); }
+
+  /// The last before `end` that passes `test`, or 0.
+  Term last_row(Term before, const std::function<Term(Term)>& test) {
+    return greatest_of(u32(0), before, DType::I32,
+                       [&](Term i) { return cast(select(test(i), i, 0), DType::I32); })
+        .second;
+  }
+
+  /// Zeroes what is negligible on the subdiagonal.
+  void split() {
+    const double epsilon = epsilon_of(a_.dtype);
+    each(thread_ + 1, u32(n_), kernel().threads, [&](Term i) {
+      const Term beside = greatest(abs(a_(i, i)) + abs(a_(i - 1, i - 1)), epsilon);
+      when(abs(a_(i - 1, i)) <= beside * epsilon, [&] { a_.set(i - 1, i, like(beside, 0)); });
+    });
+    full_barrier();
+  }
+
+  Terms column_from(Term column, Term row, Term before) const {
+    Terms x;
+    for (int i = 0; i < 3; ++i) x.push_back(select(row + i < before, a_(column, least(row + i, n_ - 1)), 0));
+    return x;
+  }
+
+  /// A multiple of the first column of (A - s)(A - t), where s and t are the eigenvalues of the block's last
+  /// corner. Some matrices make that cycle, which `other` shifts break.
+  Terms shifted_column(Term top, Term last, Term other) const {
+    const Term low = abs(a_(last - 1, last)) + abs(a_(last - 2, last - 1));
+    const Term s = select(other, fma(low, 0.75, a_(last, last)), a_(last, last)) - a_(top, top);
+    const Term t = select(other, s, a_(last - 1, last - 1) - a_(top, top));
+    const Term cross = select(other, low * low * -0.4375, a_(last, last - 1) * a_(last - 1, last));
+    const Term below = a_(top, top + 1);
+    return {fma(below, a_(top + 1, top), s * t - cross),
+            below * (a_(top + 1, top + 1) - a_(top, top) - s - t), below * a_(top + 1, top + 2)};
+  }
+
+  /// Applies, from both sides, the reflection of three rows that leaves `x` only its first element. Where
+  /// `column` is before `row`, that is where `x` lies.
+  void reflect(const Terms& x, Term row, Term before, Term column, Term wanted) {
+    const Term active = wanted & ~((x[1] == 0) & (x[2] == 0));
+    const Term size = abs(x[0]) + abs(x[1]) + abs(x[2]);
+    const Terms unit{quotient(x[0], size), quotient(x[1], size), quotient(x[2], size)};
+    const Term norm = root(unit[0] * unit[0] + unit[1] * unit[1] + unit[2] * unit[2]);
+    const Term length = select(x[0] < 0, -norm, norm);
+    const Term lead = unit[0] + length;
+    const Terms normal{like(lead, 1), quotient(unit[1], lead), quotient(unit[2], lead)};
+    const Term scale = quotient(lead, length);
+    const auto for_rows = [&](const std::function<void(int)>& body) {
+      for (int i = 0; i < 3; ++i) when(row + i < before, [&] { body(i); });
+    };
+    const auto turn = [&](Term from, int64_t to, const std::function<std::pair<Term, Term>(Term, Term)>& at) {
+      each(from + thread_, select(active, u32(to), 0), kernel().threads, [&](Term line) {
+        Terms old;
+        for (int i = 0; i < 3; ++i) old.push_back(std::apply(a_, at(line, least(row + i, n_ - 1))));
+        const Term weight = scale * fma(normal[2], old[2], fma(normal[1], old[1], old[0]));
+        for_rows([&](int i) {
+          const auto [j, k] = at(line, row + i);
+          a_.set(j, k, fma(-weight, normal[i], old[i]));
+        });
+      });
+    };
+    turn(select(column < row, column + 1, row), n_, [](Term line, Term i) { return std::pair(line, i); });
+    full_barrier();
+    turn(u32(0), a_.width, [](Term line, Term i) { return std::pair(i, line); });
+    when(active & (column < row) & (thread_ == 0),
+         [&] { for_rows([&](int i) { a_.set(column, row + i, i == 0 ? -length * size : like(size, 0)); }); });
+    full_barrier();
+  }
+
+  int64_t n_;
+  Matrix a_;
+  Term thread_;
+};
+
+}  // namespace
+
+Schur schur(Value a, bool with_basis) {
+  const int64_t n = side_of(a);
+  if (n < 3) return {a, identity(a, {n, n})};
+  Value x = by_columns(with_basis ? ops::concat({a, identity(a, {n, n})}, -2) : a);
+  const int64_t together = std::max<int64_t>(2048 / (n * ceil_div(n, kThreads)), 1);
+  const auto launch = [&](Similarity& w, int64_t count) {
+    for (int64_t first = 0; first < count; first += together)
+      w.launch(first, std::min(first + together, count));
+  };
+  Similarity clearing("clear_columns", x);
+  clearing.clear_columns();
+  launch(clearing, n - 2);
+  // Most matrices take two sweeps for each eigenvalue.
+  Similarity sweeping("chase_bulges", x);
+  sweeping.sweep();
+  launch(sweeping, 5 * n + 100);
+  const Value both = ops::swap_last_axes(x);
+  return {rows(both, 0, n), with_basis ? rows(both, n, 2 * n) : Value()};
+}
+
+}  // namespace treadle::solvers
