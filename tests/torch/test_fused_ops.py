@@ -109,3 +109,8 @@ def test_a_long_sum_among_sizes_that_change():
     for depth in (16, 24, 40, 56, 8200):
         a, b = (torch.randint(-2, 3, (depth, n)).float() for n in (16, 24))
         assert_close(a.to(DEVICE).T @ b.to(DEVICE), a.T @ b)
+
+
+def test_a_product_of_bytes():
+    a, b = (torch.randint(-128, -120, shape, dtype=torch.int8) for shape in ((17, 1200), (1200, 24)))
+    same_as_cpu(torch._int_mm, a, b)

@@ -73,6 +73,12 @@ Argument grouped_product(Call& in) {
   return grouped_matmul(in[0], in[1], in.optional("offs"));
 }
 
+Argument product_of_bytes(Call& in) {
+  check(in[0]->rank() == 2 && in[1]->rank() == 2 && size_of(in[0]->dtype) == 1 && in[1]->dtype == DType::I8,
+        "expected two matrices of int8");
+  return matmul(cast(in[0], DType::I32), cast(in[1], DType::I32));
+}
+
 Argument sparse_product(Call& in) {
   const bool compressed = in.flag("compressed");
   return sparse_matmul({compressed ? in["rows"] : from_start(in["rows"]), from_start(in["columns"]),
@@ -132,6 +138,7 @@ Table composite_table() {
 Table product_table() {
   return {
       {"_grouped_mm", grouped_product},
+      {"_int_mm", product_of_bytes},
       {"_scaled_dot_product_cudnn_attention", attend(9, 6, true)},
       {"_scaled_dot_product_cudnn_attention_backward", attend_backward},
       {"_scaled_dot_product_efficient_attention", attend(4, 2, true)},

@@ -9,12 +9,7 @@
 namespace treadle::graph {
 namespace {
 
-bool is_thin(const Node& node) {
-  const Sym rows = extent_of(node, Role::Row);
-  const Sym columns = extent_of(node, Role::Column);
-  return computed_as(node.dtype) != DType::F32 || proves_less(rows, 3) || proves_less(columns, 3) ||
-         proves_less(rows * columns, 65);
-}
+bool is_thin(const Node& node) { return computed_as(node.dtype) != DType::F32 || !fills_tiles(node); }
 
 /// The same weights, stored with its last `count` axes outermost.
 Value with_depth_outermost(Value weights, int count) {
@@ -68,6 +63,12 @@ Value with_one_depth(Value node) {
 }
 
 }  // namespace
+
+bool fills_tiles(const Node& product) {
+  const Sym rows = extent_of(product, Role::Row);
+  const Sym columns = extent_of(product, Role::Column);
+  return !proves_less(rows, 3) && !proves_less(columns, 3) && !proves_less(rows * columns, 65);
+}
 
 void expand_thin_products(Graph& graph) {
   rewrite(graph, [](Value, Value node) {

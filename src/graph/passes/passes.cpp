@@ -6,6 +6,7 @@ namespace treadle::graph {
 
 void optimize(Graph& graph, const AttentionFits& fits, bool merges) {
   recover_attention(graph, fits);
+  multiply_as_floats(graph);
   expand_thin_products(graph);
   sink_views(graph);
   if (merges) merge_siblings(graph);

@@ -13,8 +13,12 @@ void optimize(Graph& graph, const AttentionFits& fits, bool merges);
 /// Finds (softmax(f(q k)) * g) v, for any elementwise f and g, and makes it one Attention. With the weights
 /// transposed, as in gradients, it takes two.
 void recover_attention(Graph& graph, const AttentionFits& fits);
-/// Turns products that would leave a tile mostly empty, and those of integers and F64, into reductions. Those
-/// that the matrix-vector schedule takes stay.
+/// Whether a product has enough rows and columns for a tile.
+bool fills_tiles(const Node& product);
+/// Gives products of small integers to the tiles of F32, in pieces of the depth whose sums are exact.
+void multiply_as_floats(Graph& graph);
+/// Turns products that would leave a tile mostly empty, and those of other integers and F64, into reductions.
+/// Those that the matrix-vector schedule takes stay.
 void expand_thin_products(Graph& graph);
 /// Moves transposes and reshapes after the ops that follow them. Those ops then share the layout of the
 /// product that feeds them, so they fuse with it, and a chain of convolutions stays channels-last.
