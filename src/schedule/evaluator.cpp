@@ -229,10 +229,13 @@ Values Evaluator::compute(graph::Value node, const Coordinates& at, const Part& 
 
 Values Evaluator::load(graph::Value node, const Coordinates& at, const Part& part) {
   const Sym position = flatten(at, node->shape);
-  if (!varies(position)) return b_.load(buffers_[node], node->dtype, 1, b_.index(position), part.active);
-  const auto index = vector_index(position, part.lanes);
-  return index ? b_.load(buffers_[node], node->dtype, part.lanes, b_.index(*index), part.active)
-               : split(node, at, part);
+  const int lanes = varies(position) ? part.lanes : 1;
+  const auto index = varies(position) ? vector_index(position, lanes) : position;
+  if (!index) return split(node, at, part);
+  const auto plain = [&] {
+    return b_.load(buffers_[node], node->dtype, lanes, b_.index(*index), part.active);
+  };
+  return node == detour_.first ? detour_.second(position, plain) : plain();
 }
 
 Values Evaluator::map(graph::Value node, const Coordinates& at, const Part& part) {

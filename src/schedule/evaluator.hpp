@@ -35,6 +35,11 @@ class Evaluator {
     elements_[node] = std::move(element);
   }
 
+  /// Stands between the code that follows and the loads of `operand`, which it may make or replace.
+  using Detour =
+      std::function<kernel::Values(const Sym& position, const std::function<kernel::Values()>& load)>;
+  void divert(graph::Value operand, Detour detour) { detour_ = {operand, std::move(detour)}; }
+
   /// The kernel's buffer for `node`, if that is an operand.
   std::optional<int> buffer_of(graph::Value node) const {
     return buffers_.contains(node) ? std::optional(buffers_.at(node)) : std::nullopt;
@@ -92,6 +97,7 @@ class Evaluator {
   std::map<graph::Value, int> results_;
   int status_;
   std::vector<kernel::Variable> faults_;
+  std::pair<graph::Value, Detour> detour_;
   std::map<graph::Value, kernel::Values> provided_;
   std::map<graph::Value, std::function<kernel::Value(const Coordinates&)>> elements_;
   std::map<std::tuple<graph::Value, Coordinates, int, int, kernel::Id>, kernel::Values> known_;

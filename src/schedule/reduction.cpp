@@ -19,6 +19,9 @@ constexpr int kMaxThreads = kernel::Capabilities::kMaxThreads;
 
 constexpr int kRegistersPerCore = 65536;
 constexpr int kMostKept = 80;
+constexpr int kStateBytes = 12;
+constexpr int kThreadsOfCore = 1024;  // A workgroup of so many that keeps its elements has a core to itself.
+constexpr int kLeastShelved = 64 << 10;  // Fewer bytes save less than their code costs.
 constexpr int kMostTurns = 2048;
 constexpr int kManyRows = 1024;
 constexpr int kLongRow = 8192;  // In runs.
@@ -101,7 +104,7 @@ Problem problem_of(const Group& group) {
 
 /// Each thread passes its state, of up to three words a row, through shared memory.
 int most_threads(const Problem& problem, const kernel::Capabilities& capabilities) {
-  return capabilities.max_threads * problem.row_lanes() * 12 <= capabilities.shared_bytes
+  return capabilities.max_threads * problem.row_lanes() * kStateBytes <= capabilities.shared_bytes
              ? capabilities.max_threads
              : kMaxThreads;
 }
@@ -161,7 +164,8 @@ class Launch {
            ceil_div(problem.row_runs(), strategy.teams) * (in_parts ? parts_ : 1)),
         evaluator_(group, b_),
         collective_(b_, capabilities.subgroup),
-        spare_registers_(capabilities.target == kernel::Target::Ptx ? 24 : 32) {
+        spare_registers_(capabilities.target == kernel::Target::Ptx ? 24 : 32),
+        spare_shared_bytes_(capabilities.shared_bytes - b_.kernel().threads * kStateBytes) {
     const Sym thread = b_.thread();
     member_ = strategy.across ? thread / strategy.teams : thread % strategy.team;
     const Sym blocks = ceil_div(problem.row_runs(), strategy.teams);
@@ -255,15 +259,18 @@ class Launch {
   /// Calls `body` with each run of this thread, and the place in its row where the run starts.
   void for_each_run(const std::function<void(const Run&, const Sym&)>& body) {
     const int lanes = problem_.element_lanes();
-    const auto step = [&](const Sym& number) {
+    ++pass_;
+    const auto step = [&](const Sym& number, const std::optional<Sym>& shelf = {}) {
       const Sym run = (number * parts_ + part_) * strategy_.team + member_;
-      const Coordinates element = unflatten(run * lanes + lane(lanes), problem_.reduced);
-      body({problem_.merge(row_coordinates(), element), problem_.lanes, {problem_.element_runs() - 1 - run}},
-           run * lanes);
+      const Coordinates at =
+          problem_.merge(row_coordinates(), unflatten(run * lanes + lane(lanes), problem_.reduced));
+      if (shelf) through_shelf(at, *shelf);
+      body({at, problem_.lanes, {problem_.element_runs() - 1 - run}}, run * lanes);
+      evaluator_.divert({}, {});
     };
     const Sym steps = ceil_div(problem_.element_runs(), parts_ * strategy_.team);
     // Steps that are unrolled keep their elements in registers from one reduction to the next. A row that is
-    // too long for that keeps what fits, and finds the rest in the cache.
+    // too long for that keeps what fits, shelves more in shared memory, and finds the rest in the cache.
     const int registers = std::min(kRegistersPerCore / b_.kernel().threads - spare_registers_, kMostKept);
     const int fitting = problem_.across ? 9 : std::min(registers / lanes, 24);
     const bool worth_it =
@@ -271,9 +278,56 @@ class Launch {
     const int64_t kept = worth_it ? std::min<int64_t>(steps.constant(), fitting) : 0;
     for (int number = 0; number < kept; ++number) step(number);
     if (steps == kept) return;
-    const int together = kept > 0 ? 2 : 4;
-    b_.repeat(ceil_div(steps - kept, together), [&](const Sym& round) {
-      for (int i = 0; i < together; ++i) step(round * together + i + kept);
+    const int together = kept > 0                               ? 2
+                         : steps.is_constant() && shelves() > 0 ? std::max(32 / run_bytes(), 4)
+                                                                : 4;
+    const int64_t shelved = steps.is_constant() ? std::min(round_up(steps.constant() - kept, together),
+                                                           shelves() / together * together)
+                                                : 0;
+    const auto loop = [&](int64_t first, const Sym& end, bool on_shelves) {
+      if (proves_less(end, first + 1)) return;
+      b_.repeat(ceil_div(end - first, together), [&](const Sym& round) {
+        for (int i = 0; i < together; ++i)
+          step(round * together + i + first, on_shelves ? std::optional(round * together + i) : std::nullopt);
+      });
+    };
+    loop(kept, kept + shelved, true);
+    loop(kept + shelved, steps, false);
+  }
+
+  int run_bytes() const { return problem_.lanes * size_of(main_read(group_)->operand->dtype); }
+  int shelf_words() const { return std::max(run_bytes() / 4, 1); }
+
+  /// How many runs of the main operand a thread has room for in shared memory.
+  int64_t shelves() {
+    // Otherwise one pass might skip a load that another needs.
+    const bool reads_all = std::ranges::all_of(group_.nodes, [](graph::Value x) {
+      return x->conditions.empty() && x->kind != graph::Kind::Concat && x->kind != graph::Kind::Gather;
+    });
+    const bool useful = reads_all && problem_.shares_states && !problem_.across && parts_ == 1 &&
+                        spare_shared_bytes_ >= kLeastShelved && b_.kernel().threads >= kThreadsOfCore &&
+                        main_read(group_) != nullptr && shelf_words() <= 4;
+    return useful ? spare_shared_bytes_ / (b_.kernel().threads * shelf_words() * 4) : 0;
+  }
+
+  /// The first pass to load the main operand's run at `at` leaves it on `shelf`, where later ones find it.
+  void through_shelf(const Coordinates& at, const Sym& shelf) {
+    const Group::Read& read = *main_read(group_);
+    const DType dtype = read.operand->dtype;
+    const Sym wanted = substitute(read.position.value(), at);
+    const Sym place = shelf * b_.kernel().threads + b_.thread();
+    evaluator_.divert(read.operand, [=, this](const Sym& position, const std::function<Values()>& load) {
+      if (position != wanted || (problem_.lanes > 1 && !depends_on(position, lane(2)))) return load();
+      if (shelved_in_.value_or(pass_) < pass_)
+        return from_words(b_.load(shelves_, DType::U32, shelf_words(), b_.index(place)), dtype,
+                          problem_.lanes);
+      if (!shelved_in_) shelves_ = b_.add_buffer({kernel::Access::Shared, 0});
+      shelved_in_ = pass_;
+      Sym& bytes = b_.kernel().buffers[shelves_].bytes;
+      bytes = max(bytes, (interval_of(place).high + 1) * shelf_words() * 4);
+      const Values values = load();
+      b_.store(shelves_, DType::U32, b_.index(place), to_words(values, dtype));
+      return values;
     });
   }
 
@@ -296,6 +350,10 @@ class Launch {
   Evaluator evaluator_;
   kernel::Collective collective_;
   int spare_registers_;  // What the target's compiler needs beside the elements that a thread keeps.
+  int spare_shared_bytes_;
+  int pass_ = 0;
+  std::optional<int> shelved_in_;  // The pass that filled the shelves.
+  int shelves_ = -1;
   Sym member_;
   Sym part_;
   Sym row_;

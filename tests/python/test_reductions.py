@@ -80,3 +80,11 @@ def test_axes_as_an_attribute(driver):
     g = Graph(opset=11)
     x = g.input(normal(4, 9, 3))
     check(g, [g.ReduceMean(x, axes=[1]), g.ReduceSum(x, axes=[0, -1], keepdims=0)], driver)
+
+
+@pytest.mark.in_turns
+@pytest.mark.parametrize(("width", "dtype"), [(50257, f32), (50257, f16), (65536, f32), (131072, f16)])
+def test_rows_that_outgrow_the_registers(width, dtype, driver):
+    g = Graph()
+    x = g.input(normal(36, width, dtype=dtype))
+    check(g, [g.LogSoftmax(x), g.LayerNormalization(x, normal(width, dtype=dtype))], driver)
