@@ -63,6 +63,8 @@ int default_float();
 void register_storage_kernels();
 /// Each overload of each op in the table, and the error for all others.
 void register_table_kernels();
+/// PyTorch's own kernels of these ops for the CPU's tensors of `layout`: "", "Sparse" or "SparseCsr".
+void borrow_kernels(const std::vector<std::string>& ops, const std::string& layout);
 void register_autocast();
 /// The collectives of torch.distributed.
 void register_collectives();

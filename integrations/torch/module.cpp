@@ -54,6 +54,7 @@ PYBIND11_MODULE(treadle_adapter, m) {
   m.def("counts", [] { return std::pair(runtime().launches(), runtime().plans()); });
   m.def("default_generator", default_generator);
   m.def("supports", aten::Function::supports);
+  m.def("borrow_kernels", borrow_kernels);
   m.def("may_use_cpu", may_use_cpu);
   m.def("count_cpu_fallback", torch::wrap_pybind_function(count_cpu_fallback));
   m.def("cpu_fallbacks", cpu_fallbacks);

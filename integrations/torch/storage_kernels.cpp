@@ -186,6 +186,21 @@ int64_t choose_attention(const Tensor& query, const Tensor& key, const Tensor& v
 
 }  // namespace
 
+void borrow_kernels(const std::vector<std::string>& ops, const std::string& layout) {
+  struct Borrowed : c10::OperatorKernel {
+    explicit Borrowed(c10::DispatchKey from) : key(from) {}
+    void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, torch::jit::Stack* stack) const {
+      op.callBoxedForDispatchKey(key, *stack);
+    }
+    c10::DispatchKey key;
+  };
+  auto& library = *new torch::Library(torch::Library::IMPL, "aten",
+                                      c10::parseDispatchKey(layout + "PrivateUse1"), __FILE__, __LINE__);
+  for (const std::string& op : ops)
+    library.impl(op.c_str(), torch::CppFunction::makeFromBoxedFunctor(
+                                 std::make_unique<Borrowed>(c10::parseDispatchKey(layout + "CPU"))));
+}
+
 void register_storage_kernels() {
   auto& library =
       *new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::PrivateUse1, __FILE__, __LINE__);

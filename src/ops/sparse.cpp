@@ -5,6 +5,7 @@
 namespace treadle::ops {
 
 Value sparse_matmul(const SparseMatrix& a, Value b) {
+  if (b->rank() == 1) return squeeze(sparse_matmul(a, unsqueeze(b, {1})), {1});
   check(a.rows->rank() == 1 && a.columns->rank() == 1 && a.values->rank() == 1 && b->rank() == 2,
         "expected lists of entries and a matrix");
   check(a.values->dtype == b->dtype && b->dtype != DType::Bool, "cannot multiply {} by {}", a.values->dtype,

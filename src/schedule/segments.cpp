@@ -130,10 +130,13 @@ Choices segments(const Group& group, const kernel::Capabilities& capabilities) {
     choices.defaults.push_back({choices.candidates.size(), std::move(guards)});
     choices.candidates.emplace_back([=] { return segments->build(along); });
   };
-  // A thread should have a few entries of an average segment.
+  // A thread should have a few entries of an average segment, or fewer if the cores would be short of
+  // threads.
   const int64_t each = segments->most_along() == kThreads ? 8 : 32;
   for (int along = 1; along < segments->most_along(); along *= 8)
-    add(along, {segments->rows() * along * each - segments->entries()});
+    add(along,
+        {segments->rows() * along * each - segments->entries(),
+         segments->rows() * along * (kThreads / segments->most_along()) - int64_t{64} * capabilities.cores});
   add(segments->most_along(), {});
   return choices;
 }

@@ -51,24 +51,43 @@ def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Ten
     return torch.searchsorted(repeats.cumsum(0), places, right=True).to(repeats.dtype)
 
 
-def _runs(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The first of each run of equal rows, the run of each row, and each run's length."""
-    differs = (rows[1:] != rows[:-1]).unsqueeze(-1).flatten(1).any(1)
-    starts = torch.cat([differs.new_ones(min(len(rows), 1)), differs])
-    places = starts.nonzero().squeeze(1)
-    return rows[places], starts.cumsum(0) - 1, places.diff(append=places.new_full((1,), len(rows)))
-
-
-def _distinct(x: Tensor, dim: int | None, sort: bool) -> tuple[Tensor, Tensor, Tensor]:
-    rows = x.reshape(-1) if dim is None else x.movedim(dim, 0)
-    order = torch.arange(len(rows), device=x.device)
-    for column in rows.unsqueeze(-1).flatten(1).unbind(1)[::-1] if sort else ():
+def _sorted_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
+    if rows.dim() == 1:
+        return rows.sort(stable=True)
+    order = torch.arange(len(rows), device=rows.device)
+    for column in rows.flatten(1).unbind(1)[::-1]:
         order = order[column[order].argsort(stable=True)]
-    firsts, run, counts = _runs(rows[order])
-    inverse = torch.empty_like(run).scatter_(0, order, run)
-    return (
-        (firsts, inverse.view(x.shape), counts) if dim is None else (firsts.movedim(0, dim), inverse, counts)
-    )
+    return rows[order], order
+
+
+def _distinct(
+    x: Tensor, dim: int | None, sort: bool, with_inverse: bool, with_counts: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The first of each run of equal rows, the run of each row, and each run's length."""
+    rows = x.reshape(-1) if dim is None else x.movedim(dim, 0)
+    rows, order = _sorted_rows(rows) if sort else (rows, None)
+    differs = rows[1:] != rows[:-1]
+    differs = differs.flatten(1).any(1) if rows.dim() > 1 else differs
+    starts = torch.nn.functional.pad(differs, (min(len(rows), 1), 0), value=True)
+    places = starts.nonzero().squeeze(1)
+    inverse, counts = places.new_empty(0), places.new_empty(0)
+    if with_inverse:
+        run = starts.cumsum(0) - 1
+        inverse = run if order is None else torch.empty_like(run).scatter_(0, order, run)
+        inverse = inverse.view(x.shape) if dim is None else inverse
+    if with_counts:
+        counts = places.diff(append=places.new_full((1,), len(rows)))
+    return rows[places].movedim(0, dim or 0), inverse, counts
+
+
+def _unique(x: Tensor, sort: bool = True, inverse: bool = False, counts: bool = False) -> tuple[Tensor, ...]:
+    return _distinct(x, None, True, inverse, counts)
+
+
+def _consecutive(
+    x: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None
+) -> tuple[Tensor, ...]:
+    return _distinct(x, dim, False, inverse or dim is not None, counts or dim is not None)
 
 
 def gcd(a: Tensor, b: Tensor) -> Tensor:
@@ -144,17 +163,17 @@ _POLYNOMIALS: dict[str, tuple[Callable[[Tensor], Tensor], _Step]] = {
 OPS: dict[str, Callable[..., Any]] = {
     "_assert_async": assert_async,
     "_dirichlet_grad": dirichlet_gradient,
-    "_unique": lambda x, *_: _distinct(x, None, True)[:2],
-    "_unique2": lambda x, *_: _distinct(x, None, True),
+    "_unique": lambda *given: _unique(*given)[:2],
+    "_unique2": _unique,
     "bincount": bincount,
     "equal": equal,
     "gcd": gcd,
     "masked_select": masked_select,
     "nonzero": nonzero,
     "repeat_interleave.Tensor": repeat_interleave,
-    "unique_consecutive": lambda x, inverse=False, counts=False, dim=None: _distinct(x, dim, False),
-    "unique_dim": lambda x, dim, *_: _distinct(x, dim, True),
-    "unique_dim_consecutive": lambda x, dim, *_: _distinct(x, dim, False),
+    "unique_consecutive": _consecutive,
+    "unique_dim": lambda x, dim, *_: _distinct(x, dim, True, True, True),
+    "unique_dim_consecutive": lambda x, dim, *_: _consecutive(x, dim=dim),
     **{
         f"special_{name}": functools.partial(_polynomial, *rule, False) for name, rule in _POLYNOMIALS.items()
     },

@@ -8,9 +8,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from treadle._pytorch.adapter import adapter
 from treadle._pytorch.composites import gradient
 
-aten = torch.ops.aten
 _library = torch.library.Library("aten", "IMPL")
 
 
@@ -147,6 +147,17 @@ def _lines(places: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return _positions(places[:-1], a.shape), _positions(torch.cat([places[:-2], places[-1:]]), b.shape)
 
 
+def _by_rows(a: Tensor, b: Tensor) -> Tensor:
+    return cast(
+        Tensor, torch.ops.treadle.sparse_product(a.crow_indices(), a.col_indices(), a.values(), b, 0, True)
+    )
+
+
+def _times_vector(a: Tensor, b: Tensor) -> Tensor:
+    plain = a.layout == torch.sparse_csr and b.dim() == 1 and a.shape[1:] == b.shape
+    return _by_rows(a, b) if plain else _product(a, b[:, None])[:, 0]
+
+
 def _product(a: Tensor, b: Tensor) -> Tensor:
     _check_product(a, b)
     if a.layout == torch.strided:
@@ -154,8 +165,7 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     if b.layout != torch.strided or a.dense_dim():
         raise NotImplementedError("Treadle multiplies a sparse matrix only by a dense one")
     if a.layout == torch.sparse_csr and a.dim() == 2:
-        entries = a.crow_indices(), a.col_indices(), a.values()
-        return cast(Tensor, torch.ops.treadle.sparse_product(*entries, b, 0, True))
+        return _by_rows(a, b)
     places, values = _entries(a)
     height = math.prod(a.shape[:-1])
     sums = torch.ops.treadle.sparse_product(*_lines(places, a, b), values, b.flatten(0, -2), height, False)
@@ -170,7 +180,7 @@ def _scaled_sum(x: Tensor, product: Tensor, beta: Any, alpha: Any) -> Tensor:
 def _added_product(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     if x.layout != torch.strided:
         raise NotImplementedError("Treadle adds a product only to a dense tensor")
-    product = _product(a, b) if b.dim() > 1 else _product(a, b[:, None])[:, 0]
+    product = _product(a, b) if b.dim() > 1 else _times_vector(a, b)
     return _scaled_sum(x, product, beta, alpha)
 
 
@@ -233,7 +243,7 @@ _SHARED: dict[str, Callable[..., Any]] = {
     "mm": _product,
     "mul.Scalar": _multiply,
     "mul.Tensor": _multiply,
-    "mv": lambda a, b: _product(a, b[:, None])[:, 0],
+    "mv": _times_vector,
     "sparse_mask": _mask,
     "sub.Tensor": lambda a, b, *, alpha=1: _add(a, b, alpha=-alpha),
 }
@@ -251,10 +261,6 @@ _OWN: dict[str, dict[str, Any]] = {
 
 def register() -> None:
     for layout, names in _BORROWED.items():
-        on_cpu = torch._C._parse_dispatch_key(layout + "CPU")
-        for name in names.split():
-            packet, _, overload = name.partition(".")
-            op = getattr(getattr(aten, packet), overload or "default")
-            _library.impl(name, functools.partial(op._op_dk, on_cpu), layout + "PrivateUse1")
+        adapter.borrow_kernels(names.split(), layout)
         for name, own in _OWN[layout].items():
             _library.impl(name, own, layout + "PrivateUse1")
