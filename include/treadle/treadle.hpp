@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -187,6 +188,11 @@ class TREADLE_API Model {
   /// Takes a tensor for each input, by name, and gives a new one for each output. An input may be on the
   /// model's device, and the outputs that `on_device` names stay there.
   Tensors run(const Tensors& inputs, const std::vector<std::string>& on_device = {}) const;
+  /// Gives the host memory for an output, once its shape is known. It must not call the model.
+  using Allocate =
+      std::function<void*(const std::string& name, DType, const std::vector<std::int64_t>& shape)>;
+  /// As `run`, with the outputs in the caller's memory.
+  void run_into(const Tensors& inputs, const Allocate& allocate) const;
   /// Puts the model's state, such as a key-value cache, back as it was when it was loaded.
   void reset() const;
   /// As `compile` of the model's file, whose default targets then include this device.

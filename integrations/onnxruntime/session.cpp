@@ -72,15 +72,14 @@ void Session::run(Ort::KernelContext context) {
     inputs.try_emplace(inputs_[i].name, model.inputs()[i].dtype, shapes[i],
                        const_cast<void*>(context.GetInput(i).GetTensorRawData()));
   }
-  const Tensors outputs = model.run(inputs);
-  for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    const Tensor& result = outputs.at(outputs_[i]);
-    Ort::UnownedValue target = context.GetOutput(i, result.shape());
-    if (target.GetTensorSizeInBytes() != result.bytes().size())
-      throw InputError("output '" + outputs_[i] + "' is " + std::string(name_of(result.dtype())) +
+  model.run_into(inputs, [&](const std::string& name, DType dtype, const std::vector<std::int64_t>& shape) {
+    Ort::UnownedValue target = context.GetOutput(std::ranges::find(outputs_, name) - outputs_.begin(), shape);
+    if (target.GetTensorSizeInBytes() !=
+        target.GetTensorTypeAndShapeInfo().GetElementCount() * size_of(dtype))
+      throw InputError("output '" + name + "' is " + std::string(name_of(dtype)) +
                        ", which the model does not declare");
-    std::ranges::copy(result.bytes(), static_cast<std::byte*>(target.GetTensorMutableRawData()));
-  }
+    return target.GetTensorMutableRawData();
+  });
 }
 
 }  // namespace treadle::ort

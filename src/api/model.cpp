@@ -104,17 +104,24 @@ struct Model::State {
           "'{}' has changed since the model was loaded; load it again", path.string());
   }
 
-  Tensors run(const Tensors& given, const std::vector<std::string>& on_device, Profile* profile) {
+  Tensors run(const Tensors& given, const std::vector<std::string>& on_device, Profile* profile,
+              const Allocate& allocate = {}) {
     const Arguments arguments = match_inputs(declared, given, device.adapter.info);
     check_bounds(sizes, arguments.sizes);
     const std::vector<TensorInfo>& outputs = runner->outputs();
     for (const std::string& name : on_device)
       check(std::ranges::contains(outputs, name, &TensorInfo::name), "the model has no output '{}'", name);
-    std::vector<bool> kept;
-    for (const TensorInfo& output : outputs) kept.push_back(std::ranges::contains(on_device, output.name));
+    runtime::Destinations destinations;
+    for (const TensorInfo& output : outputs)
+      destinations.kept.push_back(std::ranges::contains(on_device, output.name));
+    if (allocate) {
+      destinations.host = [&](std::size_t i, DType dtype, const std::vector<int64_t>& shape) {
+        return Tensor(dtype, shape, allocate(outputs[i].name, dtype, shape));
+      };
+    }
     const std::scoped_lock lock(mutex);
     if (contents && contents->onnx) check_unchanged();
-    const std::vector<Tensor> results = runner->run(arguments, kept, profile);
+    const std::vector<Tensor> results = runner->run(arguments, destinations, profile);
     Tensors named;
     for (std::size_t i = 0; i < results.size(); ++i) named.emplace(outputs[i].name, results[i]);
     return named;
@@ -179,6 +186,10 @@ const DeviceInfo& Model::device() const { return state_->device.adapter.info; }
 
 Tensors Model::run(const Tensors& inputs, const std::vector<std::string>& on_device) const {
   return state_->run(inputs, on_device, nullptr);
+}
+
+void Model::run_into(const Tensors& inputs, const Allocate& allocate) const {
+  state_->run(inputs, {}, nullptr, allocate);
 }
 
 void Model::reset() const {

@@ -85,7 +85,7 @@ Runner::Plan Programs::fixed_plan(const graph::Graph& graph, const Sizes& sizes,
   return fixed_.front().second;
 }
 
-std::vector<Tensor> Programs::run(const Arguments& arguments, const std::vector<bool>& kept,
+std::vector<Tensor> Programs::run(const Arguments& arguments, const runtime::Destinations& destinations,
                                   Profile* profile) {
   Sizes sizes = arguments.sizes;
   sizes.insert_range(counters_);
@@ -110,7 +110,7 @@ std::vector<Tensor> Programs::run(const Arguments& arguments, const std::vector<
 
   const Plan& general = general_plan(number);
   latest_ = {!always_fixed_ && general->accepts(sizes) ? general : fixed_plan(graph, sizes, inputs)};
-  std::vector<Tensor> outputs = latest_[0]->run(inputs, sizes, kept, profile);
+  std::vector<Tensor> outputs = latest_[0]->run(inputs, sizes, destinations, profile);
   if (profile == nullptr) counters_ = std::move(advanced);
   return outputs;
 }

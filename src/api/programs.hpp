@@ -17,7 +17,7 @@ class Programs final : public Runner {
   Programs(const file::Contents& contents, const DeviceInfo& device, Finder find, Compiler compiler,
            bool always_fixed);
 
-  std::vector<Tensor> run(const Arguments& arguments, const std::vector<bool>& kept,
+  std::vector<Tensor> run(const Arguments& arguments, const runtime::Destinations& destinations,
                           Profile* profile) override;
   void reset() override;
 

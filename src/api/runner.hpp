@@ -20,8 +20,8 @@ class Runner {
   /// The plans that last led to the outputs.
   const std::vector<Plan>& latest() const { return latest_; }
 
-  /// The outputs that are `kept` stay on the device. Launches are timed into a `profile`, if there is one.
-  virtual std::vector<Tensor> run(const Arguments& arguments, const std::vector<bool>& kept,
+  /// Launches are timed into a `profile`, if there is one.
+  virtual std::vector<Tensor> run(const Arguments& arguments, const runtime::Destinations& destinations,
                                   Profile* profile) = 0;
   /// Puts state back as it was at the start.
   virtual void reset() {}

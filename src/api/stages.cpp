@@ -27,12 +27,12 @@ struct Interruption : std::exception {
 class Stages::Run final : public onnx::Oracle {
  public:
   /// With no `arguments`, it compiles the first stage and runs nothing.
-  Run(Stages& model, const Arguments* arguments, bool fixes_all, const std::vector<bool>& kept,
+  Run(Stages& model, const Arguments* arguments, bool fixes_all, const runtime::Destinations& destinations,
       Profile* profile)
       : model_(model),
         has_data_(arguments != nullptr),
         fixes_all_(fixes_all),
-        kept_(kept),
+        destinations_(destinations),
         profile_(profile),
         key_(fixes_all ? "all" : ""),
         cutter_(model.input_count_ + 1) {
@@ -131,17 +131,17 @@ class Stages::Run final : public onnx::Oracle {
     return inputs;
   }
 
-  std::vector<Tensor> execute(Stage& stage, const std::vector<bool>& kept) {
+  std::vector<Tensor> execute(Stage& stage, const runtime::Destinations& destinations) {
     stage.last_run = model_.runs_;
     check_sizes(stage);
     if (!stage.plan) return {};
     if (path_.empty() || path_.back() != stage.plan) path_.push_back(stage.plan);
-    return stage.plan->run(inputs_of(stage), sizes_, kept, profile_);
+    return stage.plan->run(inputs_of(stage), sizes_, destinations, profile_);
   }
 
   std::vector<Tensor> conclude(Stage& stage) {
     if (!has_data_) path_.push_back(stage.plan);
-    std::vector<Tensor> outputs = has_data_ ? execute(stage, kept_) : std::vector<Tensor>();
+    std::vector<Tensor> outputs = has_data_ ? execute(stage, destinations_) : std::vector<Tensor>();
     model_.latest_ = std::move(path_);
     return outputs;
   }
@@ -150,10 +150,10 @@ class Stages::Run final : public onnx::Oracle {
     if (!has_data_) throw Interruption(false);
     std::vector<bool> kept{false};
     kept.resize(stage.plan ? stage.plan->plan().outputs.size() : 0, true);
-    std::vector<Tensor> results = execute(stage, kept);
+    std::vector<Tensor> results = execute(stage, {kept});
     while (stage.feedback && results[0].bytes()[0] != std::byte{0}) {
       slots_[stage.feedback->second] = results[stage.feedback->first];
-      results = execute(stage, kept);
+      results = execute(stage, {kept});
     }
     Answer& answer = answers_.emplace_back();
     std::vector<int64_t> values = evaluate(stage.expressions, sizes_);
@@ -180,7 +180,7 @@ class Stages::Run final : public onnx::Oracle {
   Stages& model_;
   bool has_data_;
   bool fixes_all_;
-  const std::vector<bool>& kept_;
+  const runtime::Destinations& destinations_;
   Profile* profile_;
   std::array<std::uint64_t, 2> entropy_{model_.entropy_, model_.runs_};
   Sizes fixed_;
@@ -210,14 +210,15 @@ Stages::Stages(onnx::Importer importer, Compiler compiler, bool always_fixed)
     importer_.reset();
 }
 
-std::vector<Tensor> Stages::run(const Arguments& arguments, const std::vector<bool>& kept, Profile* profile) {
+std::vector<Tensor> Stages::run(const Arguments& arguments, const runtime::Destinations& destinations,
+                                Profile* profile) {
   forget_old_stages();
   ++runs_;
   bool fixes_all = always_fixed_ || std::ranges::contains(arguments.sizes | std::views::values, 0);
   for (int attempt = 1;; ++attempt) {
     if (profile != nullptr) *profile = {};
     try {
-      return Run(*this, &arguments, fixes_all, kept, profile).finish();
+      return Run(*this, &arguments, fixes_all, destinations, profile).finish();
     } catch (const Interruption& interruption) {
       ensure(!fixes_all, "a run with fixed sizes is not interrupted");
       fixes_all = interruption.fixes_all || attempt == kMostAttempts;

@@ -13,7 +13,7 @@ class Stages final : public Runner {
   /// Compiles the first stage, if it can. With `always_fixed`, each set of sizes gets plans of its own.
   Stages(onnx::Importer importer, Compiler compiler, bool always_fixed);
 
-  std::vector<Tensor> run(const Arguments& arguments, const std::vector<bool>& kept,
+  std::vector<Tensor> run(const Arguments& arguments, const runtime::Destinations& destinations,
                           Profile* profile) override;
 
  private:

@@ -54,7 +54,7 @@ bool Executable::accepts(const Sizes& sizes) const {
 }
 
 std::vector<Tensor> Executable::run(const std::vector<Tensor>& inputs, const Sizes& sizes,
-                                    const std::vector<bool>& kept, Profile* profile) {
+                                    const Destinations& destinations, Profile* profile) {
   std::vector<Place> ports;
   std::vector<drivers::Transfer> uploads;
   for (const Tensor& input : inputs) {
@@ -70,10 +70,12 @@ std::vector<Tensor> Executable::run(const std::vector<Tensor>& inputs, const Siz
   for (const plan::Port& port : plan_.outputs) {
     const std::vector<int64_t> shape = evaluate(port.shape, sizes);
     ports.push_back(spare_place(ports.size(), evaluate(product(port.shape), sizes) * size_of(port.dtype)));
-    if (kept[outputs.size()]) {
+    if (destinations.kept[outputs.size()]) {
       outputs.emplace_back(port.dtype, shape, Tensor::Memory{resources_.open_device(), ports.back()});
     } else {
-      downloads.push_back(ports.back().transfer(outputs.emplace_back(port.dtype, shape).bytes()));
+      outputs.push_back(destinations.host ? destinations.host(outputs.size(), port.dtype, shape)
+                                          : Tensor(port.dtype, shape));
+      downloads.push_back(ports.back().transfer(outputs.back().bytes()));
     }
   }
   const Replay& replay = replay_for(sizes, ports);

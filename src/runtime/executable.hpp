@@ -8,6 +8,13 @@
 
 namespace treadle::runtime {
 
+/// Where the outputs of a run go.
+struct Destinations {
+  std::vector<bool> kept;  ///< Those that stay on the device.
+  /// Gives the host memory of each other one. If it is empty, they get their own.
+  std::function<Tensor(std::size_t output, DType, const std::vector<int64_t>& shape)> host{};
+};
+
 /// A plan on a device. It compiles a kernel when a run first needs it, and keeps a recording for each of
 /// the latest sets of sizes and places.
 class Executable {
@@ -31,9 +38,9 @@ class Executable {
   bool accepts(const Sizes& sizes) const;
 
   /// For a plan with separate outputs. `inputs` are in its order, and have the shapes that `sizes` give them.
-  /// The outputs that are `kept` stay on the device. The launches' times are added to a `profile`, if any.
+  /// The launches' times are added to a `profile`, if any.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, const Sizes& sizes,
-                          const std::vector<bool>& kept, Profile* profile);
+                          const Destinations& destinations, Profile* profile);
 
   // For a caller that owns the inputs' memory, and starts the work itself.
   Replay bind(const Sizes& sizes, const std::vector<Place>& inputs);
