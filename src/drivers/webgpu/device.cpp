@@ -274,6 +274,16 @@ class WebDevice final : public Device {
     return static_cast<const WebRecording*>(recording)->steps;
   }
 
+  /// The device starts on a few steps while the host, which is faster, encodes more. Gives those that are
+  /// left.
+  std::span<const Step> start_on_some(std::span<const Step> steps) const {
+    for (std::size_t count = 16; steps.size() > 2 * count; count *= 3) {
+      execute([&](WGPUCommandEncoder encoder) { add_pass(encoder, steps.first(count)); });
+      steps = steps.subspan(count);
+    }
+    return steps;
+  }
+
   void submit(Transfers uploads, Recording* recording, Transfers downloads) override {
     const int64_t bytes = std::max<int64_t>(staged(downloads), 4);
     if (!readback_ || readback_->size < bytes) {
@@ -281,12 +291,7 @@ class WebDevice final : public Device {
                                 WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
     }
     for (const Transfer& transfer : uploads) write(transfer);
-    // The device starts on a few steps while the host, which is faster, encodes more.
-    std::span rest = steps_of(recording);
-    for (std::size_t count = 16; rest.size() > 2 * count; count *= 3) {
-      execute([&](WGPUCommandEncoder encoder) { add_pass(encoder, rest.first(count)); });
-      rest = rest.subspan(count);
-    }
+    const std::span rest = start_on_some(steps_of(recording));
     execute([&](WGPUCommandEncoder encoder) {
       add_pass(encoder, rest);
       // Mapping waits only for work that touches the buffer.
@@ -309,8 +314,11 @@ class WebDevice final : public Device {
     auto readback = download == nullptr ? nullptr
                                         : create_buffer(round_up(std::ssize(download->host), 4),
                                                         WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
+    // A step with a download is queued behind another, so the device is already busy.
+    const std::span steps = batch.recording != nullptr ? steps_of(batch.recording) : std::span(fresh);
+    const std::span rest = batch.recording != nullptr && download == nullptr ? start_on_some(steps) : steps;
     execute([&](WGPUCommandEncoder encoder) {
-      add_pass(encoder, batch.recording != nullptr ? steps_of(batch.recording) : fresh);
+      add_pass(encoder, rest);
       if (download == nullptr) return;
       api().CommandEncoderCopyBufferToBuffer(encoder, handle_of(download->buffer), download->offset,
                                              readback->handle.get(), 0, readback->size);
