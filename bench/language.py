@@ -34,7 +34,15 @@ MODELS = {
     "tiny": ("qwen2", (1024, 128, 256, 2, 4, 2), True),
 }
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+MOST_SHORTFALL = 0.05
 Figures = Iterator[tuple[str, float]]
+
+
+def round_to_four_bits(weights: torch.Tensor) -> None:
+    """Quantising then loses nothing, so one check serves all. A deep seeded model magnifies any loss."""
+    blocks = weights.view(-1, 32)
+    scales = (blocks.gather(1, blocks.abs().argmax(1, keepdim=True)) / -8).bfloat16().to(weights.dtype)
+    blocks.div_(scales).round_().clamp_(-8, 7).mul_(scales)
 
 
 def save(name: str, folder: Path, with_onnx: bool) -> None:
@@ -48,7 +56,11 @@ def save(name: str, folder: Path, with_onnx: bool) -> None:
         )
         torch.manual_seed(0)
         with torch.device(DEVICE):
-            transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16).save_pretrained(folder)
+            model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16)
+        for weights in model.parameters():
+            if weights.ndim == 2:
+                round_to_four_bits(weights.detach())
+        model.save_pretrained(folder)
     if with_onnx and not (folder / "onnx").exists():
         (folder / "onnx").mkdir()
         onnx_decoders.save_fused(
@@ -60,17 +72,15 @@ def prompt(length: int, seed: int = 0) -> list[int]:
     return np.random.default_rng(seed).integers(0, 1024, length).tolist()
 
 
-def check(reference: Any, given: list[int], tokens: list[int], slack: float) -> None:  # noqa: ANN401
-    """Each token must be within `slack` deviations of the likeliest, by transformers' logits."""
+def shortfall(reference: Any, given: list[int], tokens: list[int]) -> float:  # noqa: ANN401
+    """By how many deviations the worst token is below the likeliest, in transformers' logits."""
     logits = (
         reference(torch.tensor([given + tokens[:-1]], device=DEVICE), logits_to_keep=len(tokens))
         .logits[0]
         .float()
     )
     gaps = (logits.amax(1) - logits[range(len(tokens)), tokens]) / logits.std(1)
-    assert (gaps.max() if slack < 1 else gaps.mean()) < slack, (
-        f"wrong tokens: {gaps.max():.3f} deviations from the best"
-    )
+    return float(gaps.max())
 
 
 def time_treadle(contestant: str, folder: Path, options: argparse.Namespace) -> Figures:
@@ -80,7 +90,8 @@ def time_treadle(contestant: str, folder: Path, options: argparse.Namespace) -> 
 
     def answers(prompts: list[list[int]], count: int) -> list[treadle.Answer]:
         runs = [model.generate(prompts, max_new_tokens=count, stop_tokens=[])[-1] for _ in range(4)][1:]
-        check(reference, prompts[-1], runs[0].tokens, 2 if quantize == "int4" else 1 if quantize else 0.05)
+        gap = shortfall(reference, prompts[-1], runs[0].tokens)
+        assert gap < MOST_SHORTFALL, f"wrong tokens: {gap:.3f} deviations from the best"
         return runs
 
     def rate(prompts: list[list[int]]) -> float:
@@ -104,8 +115,11 @@ def time_peer(contestant: str, folder: Path, options: argparse.Namespace) -> Fig
     decode = decode_peers.PEERS[contestant](folder, DEVICE, 2 * options.tokens)
     runs = [decode(prompt(options.tokens), options.tokens) for _ in range(3)][1:]
     reference = decode_peers.load(folder, DEVICE)
-    check(reference, prompt(options.tokens), runs[-1][0], 0.05)
-    yield "tokens/s", max(rate for _, rate in runs)
+    gap = shortfall(reference, prompt(options.tokens), runs[-1][0])
+    yield (
+        "tokens/s" if gap < MOST_SHORTFALL else f"tokens/s, WRONG by {gap:.3f}",
+        max(rate for _, rate in runs),
+    )
     if contestant == "transformers" and not options.brief:
         long = torch.tensor([prompt(2048)], device=DEVICE)
         yield (

@@ -1,4 +1,4 @@
-"""The compute libraries' ops that bench/pytorch.py times, each at a small size and a large one."""
+"""The compute libraries' ops that bench/pytorch.py times, each at a small size, a large one, and a tenth of that."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from torch import Tensor, linalg
 class Family:
     inputs: Callable[[int], tuple[Tensor, ...]]
     run: Callable[..., Tensor]
-    sizes: tuple[int, int]
+    sizes: tuple[int, ...]
 
 
 def _vector(count: int) -> tuple[Tensor]:
@@ -38,20 +38,25 @@ def _sparse(columns: int) -> Callable[[int], tuple[Tensor, Tensor]]:
     return inputs
 
 
-_LENGTHS = (10**4, 10**7)
+_LENGTHS = (10**4, 10**6, 10**7)
+_SIDES = (16, 200, 2000)
 FAMILIES = {
     "sort": Family(_vector, lambda x: x.sort().values, _LENGTHS),
     "scan": Family(_vector, lambda x: x.cumsum(0), _LENGTHS),
     "top 100": Family(_vector, lambda x: x.topk(100).values, _LENGTHS),
     "unique": Family(_vector, lambda x: (x * 1000).int().unique().float(), _LENGTHS),
     "100 bins": Family(_vector, lambda x: x.histc(100, 0, 1), _LENGTHS),
-    "8 grouped products": Family(_groups, torch._grouped_mm, (256, 16384)),
-    "64 transforms": Family(lambda n: (torch.randn(64, n, dtype=torch.cfloat),), torch.fft.fft, (400, 65536)),
-    "sparse by vector": Family(_sparse(1), torch.matmul, (10**3, 10**6)),
-    "sparse by 64 columns": Family(_sparse(64), torch.matmul, (10**3, 10**5)),
-    "cholesky": Family(_matrices, linalg.cholesky, (16, 2000)),
-    "inverse": Family(_matrices, linalg.inv, (16, 2000)),
-    "qr": Family(_matrices, lambda x: linalg.qr(x).R.abs(), (16, 2000)),
-    "eigenvalues": Family(_matrices, linalg.eigvalsh, (16, 500)),
-    "singular values": Family(_matrices, linalg.svdvals, (16, 500)),
+    "8 grouped products": Family(_groups, torch._grouped_mm, (256, 1638, 16384)),
+    "64 transforms": Family(
+        lambda n: (torch.randn(64, n, dtype=torch.cfloat),), torch.fft.fft, (400, 6400, 65536)
+    ),
+    "sparse by vector": Family(_sparse(1), torch.matmul, (10**3, 10**5, 10**6)),
+    "sparse by 64 columns": Family(_sparse(64), torch.matmul, (10**3, 10**4, 10**5)),
+    "cholesky": Family(_matrices, linalg.cholesky, _SIDES),
+    "inverse": Family(_matrices, linalg.inv, _SIDES),
+    "qr": Family(_matrices, lambda x: linalg.qr(x).R.abs(), _SIDES),
+    "LDL": Family(_matrices, lambda x: linalg.ldl_factor_ex(x).LD, _SIDES),
+    "general eigenvalues": Family(_matrices, lambda x: linalg.eigvals(x).real.sort().values, (16, 50, 500)),
+    "eigenvalues": Family(_matrices, linalg.eigvalsh, (16, 50, 500)),
+    "singular values": Family(_matrices, linalg.svdvals, (16, 50, 500)),
 }

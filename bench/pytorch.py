@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import interfaces
 import libraries
 import numpy as np
 import op_families
@@ -148,20 +149,23 @@ def training(setting: Setting) -> Figures:
         yield f"eighth loss, {mode}", losses[-1]
 
 
+def _is_right(setting: Setting, label: str, got: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Only a peer may be wrong, and is then not timed."""
+    error = (got.reshape(expected.shape) - expected).norm() / expected.norm()
+    if not error < 1e-4:
+        failure = f"{label}: wrong output (relative error {error:.2g})"
+        assert setting.contestant == PEER, failure
+        print(f"the peer is not timed on {failure}", flush=True)
+    return bool(error < 1e-4)
+
+
 def _time_families(setting: Setting, families: dict[str, libraries.Family]) -> Figures:
     for name, family in families.items():
         for size in family.sizes:
             inputs = family.inputs(size)
             run = functools.partial(family.run, *(x.to(setting.device) for x in inputs))
-            expected = family.run(*inputs)
-            error = (run().cpu() - expected).norm() / expected.norm()
-            if not error < 1e-4:
-                failure = f"{name}, {size}: wrong output (relative error {error:.2g})"
-                assert setting.contestant == PEER, failure
-                print(f"{PEER} is not timed on {failure}", flush=True)
-                continue
-            time_taken = setting.time(lambda run=run: (run(), torch.accelerator.synchronize()))
-            yield f"{name}, {size:,} (ms)", time_taken
+            if _is_right(setting, label := f"{name}, {size:,} (ms)", run().cpu(), family.run(*inputs)):
+                yield label, setting.time(lambda run=run: (run(), torch.accelerator.synchronize()))
 
 
 def compute_libraries(setting: Setting) -> Figures:
@@ -169,17 +173,32 @@ def compute_libraries(setting: Setting) -> Figures:
 
 
 def ops(setting: Setting) -> Figures:
-    return _time_families(setting, op_families.FAMILIES)
+    return _time_families(setting, op_families.WITH_GRADIENTS)
+
+
+@torch.no_grad()
+def each_interface(setting: Setting) -> Figures:
+    for name, family in op_families.FORWARD.items():
+        for size in family.sizes:
+            expected = family.run(*(inputs := family.inputs(size)))
+            with tempfile.TemporaryDirectory() as folder:
+                found = interfaces.results(family.run, inputs, setting.device, Path(folder), setting.time)
+                for interface, got, milliseconds in found:
+                    label = f"{name}, {size:,}, {interface} (ms)"
+                    if _is_right(setting, label, torch.tensor(got), expected):
+                        yield label, milliseconds
 
 
 PARTS = {
-    part.__name__: part for part in (first_call, small_ops, eager, compiled, training, compute_libraries, ops)
+    part.__name__: part
+    for part in (first_call, small_ops, eager, compiled, training, compute_libraries, ops, each_interface)
 }
 
 
 def measure(setting: Setting, parts: list[str]) -> dict[str, float]:
     """In a process of its own: a custom device and CUDA cannot both train in one."""
     figures = {}
+    torch.backends.cudnn.allow_tf32 = False  # It would miss the checks of float32.
     with tempfile.TemporaryDirectory() as caches:
         os.environ.update(
             dict.fromkeys((*suite.CACHES, "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"), caches)

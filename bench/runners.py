@@ -31,7 +31,7 @@ def median_milliseconds(body: Callable[[], object], seconds: float) -> float:
     return 1000 * statistics.median(times)
 
 
-def with_treadle(driver: str, folder: Path, inputs: Inputs) -> Contestant:
+def with_treadle(driver: str | None, folder: Path, inputs: Inputs) -> Contestant:
     import treadle
 
     model = treadle.load(folder / "model.onnx", driver)

@@ -58,7 +58,8 @@ def measure(result: Result, folder: Path, caches: Path, seconds: float) -> Resul
     for _ in range(3):
         contestant.run(others)
     result.error = float(np.linalg.norm(contestant.run(inputs) - expected) / np.linalg.norm(expected))
-    if not result.error < TOLERANCE:
+    noise = np.load(folder / "noise.npy") if (folder / "noise.npy").exists() else 0
+    if not result.error < TOLERANCE + 2 * noise:
         result.failure = f"wrong output (relative error {result.error:.2g})"
         return result
     median_milliseconds(lambda: contestant.run(inputs), WARM_UP_SECONDS)
@@ -87,7 +88,8 @@ def export_all(names: list[str], root: Path) -> dict[tuple[str, str], Path]:
 
     folders = {}
     for name in names:
-        has_attention = workloads.WORKLOADS[name].build in (workloads.BERT, workloads.VIT, workloads.GPT2)
+        build = None if name in workloads.FILES else workloads.WORKLOADS[name].build
+        has_attention = build in (workloads.BERT, workloads.VIT, workloads.GPT2)
         for attention in ("sdpa", "eager") if has_attention else ("sdpa",):
             folders[name, attention] = root / f"{name}-{attention}"
     missing = {key: folder for key, folder in folders.items() if not (folder / "expected.npy").exists()}
@@ -110,7 +112,7 @@ def main() -> int:
     parser.add_argument(
         "workloads",
         nargs="*",
-        help=f"suite (the default), others, wide, models, or any of {list(workloads.WORKLOADS)}",
+        help=f"suite (the default), others, wide, models, files, or any of {list(workloads.WORKLOADS)}",
     )
     parser.add_argument("--runners", nargs="+", choices=RUNNERS, default=usable)
     parser.add_argument("--seconds", type=float, default=0.5, help="how long to time each contestant")
@@ -123,9 +125,10 @@ def main() -> int:
         "others": workloads.OTHERS,
         "wide": workloads.WIDE,
         "models": workloads.MODELS,
+        "files": workloads.FILES,
     }
     names = [name for given in arguments.workloads or ["suite"] for name in sets.get(given, [given])]
-    if unknown := [name for name in names if name not in workloads.WORKLOADS]:
+    if unknown := [name for name in names if name not in workloads.WORKLOADS | workloads.FILES]:
         parser.error(f"unknown workloads: {unknown}")
 
     print(*devices, sep="\n", flush=True)

@@ -1,12 +1,15 @@
 """The models that the benchmark times, with seeded weights, and their export to ONNX."""
 
 import copy
+import shutil
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
+import onnxruntime
 import timm
 import torch
 import torchvision
@@ -168,6 +171,19 @@ MODELS = {
 }
 WORKLOADS = SUITE | OTHERS | WIDE | MODELS
 
+_TOKENS = np.random.default_rng(0).integers(1, 100, (8, 64))
+_SENTENCES = {
+    "input_ids": _TOKENS + 2000,
+    "attention_mask": np.ones_like(_TOKENS),
+    "token_type_ids": _TOKENS * 0,
+}
+_PHONEMES = {"input": _TOKENS[:1], "input_lengths": np.array([64]), "scales": np.array([0, 1, 0], np.float32)}
+# Published ONNX files, as they are: each one's place on the hub, and inputs.
+FILES = {
+    "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", _SENTENCES),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", _PHONEMES),
+}
+
 
 def with_published_weights(name: str) -> torch.nn.Module:
     source, kind, _, *names = PUBLISHED[name]
@@ -195,8 +211,26 @@ def seeded_model(workload: Workload, attention: str) -> torch.nn.Module:
     return model.eval().half()
 
 
+def download(name: str, folder: Path) -> None:
+    """As `export`, with the result of ONNX Runtime's CPU provider, and how far its optimiser moves that."""
+    *source, inputs = FILES[name]
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(huggingface_hub.hf_hub_download(*source), folder / "model.onnx")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    np.savez(folder / "inputs.npz", **inputs)
+    plain, optimized = (
+        onnxruntime.InferenceSession(folder / "model.onnx", x).run(None, inputs)[0] for x in (options, None)
+    )
+    # Where a model quantises its activations, a last bit tips some into the next code, and later layers magnify that.
+    np.save(folder / "noise.npy", np.linalg.norm(optimized - plain) / np.linalg.norm(plain))
+    np.save(folder / "expected.npy", plain)
+
+
 def export(name: str, attention: str, folder: Path) -> None:
     """Writes the float16 model, its inputs, and PyTorch's float32 result on the CPU."""
+    if name in FILES:
+        return download(name, folder)
     torch.set_num_threads(2)  # Several exports run at once.
     workload = WORKLOADS[name]
     model = seeded_model(workload, attention)
