@@ -2,7 +2,6 @@
 #include <treadle/aten.hpp>
 
 #include "base/check.hpp"
-#include "base/system.hpp"
 #include "runtime/resources.hpp"
 
 namespace treadle {
@@ -19,7 +18,6 @@ std::size_t bytes_of(DType dtype, const std::vector<int64_t>& shape) {
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape) : Tensor(dtype, std::move(shape), nullptr) {
   auto* data = static_cast<std::byte*>(::operator new(size_, std::nothrow));
   check<OutOfMemoryError>(data != nullptr, "out of memory: the host cannot allocate {} bytes", size_);
-  system::prefer_large_pages({data, size_});
   data_.reset(data, [](void* owned) { ::operator delete(owned); });
 }
 

@@ -101,14 +101,6 @@ std::optional<int> run(const std::vector<std::string>& words, const fs::path& me
   return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
-void prefer_large_pages(std::span<std::byte> memory) {
-  constexpr std::size_t kLargePage = std::size_t{2} << 20;
-  void* start = memory.data();
-  std::size_t size = memory.size();
-  if (std::align(kLargePage, kLargePage, start, size) != nullptr)
-    madvise(start, size / kLargePage * kLargePage, MADV_HUGEPAGE);
-}
-
 void on_fork(void (*notice)()) { pthread_atfork(nullptr, nullptr, notice); }
 
 }  // namespace system

@@ -44,9 +44,6 @@ void write_atomically(const std::filesystem::path& path, const std::vector<Bytes
 /// or nothing if it did not start.
 std::optional<int> run(const std::vector<std::string>& words, const std::filesystem::path& messages);
 
-/// Fresh memory then takes far fewer faults to fill.
-void prefer_large_pages(std::span<std::byte> memory);
-
 /// `notice` runs in the child of each later fork.
 void on_fork(void (*notice)());
 
