@@ -1,4 +1,4 @@
-"""The compute libraries' ops that bench/pytorch.py times, each at a small size, a large one, and a tenth of that."""
+"""The compute libraries' ops for bench/pytorch.py. The last size is ten times the second."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -222,7 +222,7 @@ def download(name: str, folder: Path) -> None:
     plain, optimized = (
         onnxruntime.InferenceSession(folder / "model.onnx", x).run(None, inputs)[0] for x in (options, None)
     )
-    # Where a model quantises its activations, a last bit tips some into the next code, and later layers magnify that.
+    # A last bit can tip a quantised activation into the next code, and later layers magnify that.
     np.save(folder / "noise.npy", np.linalg.norm(optimized - plain) / np.linalg.norm(plain))
     np.save(folder / "expected.npy", plain)
 

@@ -34,26 +34,40 @@ std::pair<Values, Values> Collective::scan(Values state, Values none, int count,
 
 void Collective::sum_to_first(Values shares, int count, const std::function<void(const Values&)>& body) {
   const int near = subgroup_ > 0 ? std::min(count, subgroup_) : count;
-  for (Value& share : shares) share = combine({share}, 1, near, added)[0];
   const Sym thread = b_.thread();
-  const auto slot = [&](int64_t i, int other) {
-    return b_.index((thread / near + other) * std::ssize(shares) + i);
-  };
-  if (near < count) {
-    if (sums_ < 0) sums_ = b_.add_buffer({Access::Shared, 0});
-    Sym& bytes = b_.kernel().buffers[sums_].bytes;
-    bytes = max(bytes, b_.kernel().threads / near * std::ssize(shares) * 4);
-    b_.when(b_.less(thread % near, 1), [&] {
-      for (int i = 0; i < std::ssize(shares); ++i) b_.store(sums_, DType::F32, slot(i, 0), {shares[i]});
-    });
-    b_.barrier();
+  const int64_t sums = std::ssize(shares);
+  // Where the sums are to meet in shared memory anyway, each exchange leaves a thread half of those that it
+  // had.
+  int holders = 1;
+  Sym first;
+  for (; near < count && holders < near && shares.size() % 2 == 0; holders *= 2) {
+    const std::size_t half = shares.size() / 2;
+    const Value lower = b_.less(thread / holders % 2, 1);
+    for (std::size_t i = 0; i < half; ++i)
+      shares[i] = select(lower, shares[i], shares[i + half]) +
+                  b_.shuffle(select(lower, shares[i + half], shares[i]), holders);
+    shares.resize(half);
+    first = first + thread / holders % 2 * static_cast<int64_t>(half);
   }
+  for (Value& share : shares) share = combine({share}, holders, near / holders, added)[0];
+  if (near == count) return b_.when(b_.less(thread % count, 1), [&] { body(shares); });
+
+  const auto slot = [&](const Sym& i, int other) { return b_.index((thread / near + other) * sums + i); };
+  if (sums_ < 0) sums_ = b_.add_buffer({Access::Shared, 0});
+  Sym& bytes = b_.kernel().buffers[sums_].bytes;
+  bytes = max(bytes, b_.kernel().threads / near * sums * 4);
+  b_.when(b_.less(thread % near, holders), [&] {
+    for (int i = 0; i < std::ssize(shares); ++i) b_.store(sums_, DType::F32, slot(first + i, 0), {shares[i]});
+  });
+  b_.barrier();
   b_.when(b_.less(thread % count, 1), [&] {
-    for (int other = 1; other < count / near; ++other) {
-      for (int i = 0; i < std::ssize(shares); ++i)
-        shares[i] = shares[i] + b_.load(sums_, DType::F32, 1, slot(i, other))[0];
+    Values totals;
+    for (int other = 0; other < count / near; ++other) {
+      Values more;
+      for (int i = 0; i < sums; ++i) more.push_back(b_.load(sums_, DType::F32, 1, slot(i, other))[0]);
+      totals = other == 0 ? more : added(totals, more);
     }
-    body(shares);
+    body(totals);
   });
 }
 

@@ -254,8 +254,9 @@ class Matvec {
       return sums;
     };
     const int64_t steps = ceil_div(problem_.runs(), strategy_.team);
-    const int64_t together =
-        std::max<int64_t>(most_unrolled_ * 8 / std::max(lines * problem_.lanes / 2, 8), 1);
+    // Unpacking makes a step long, and long code that runs once waits for its instructions.
+    const int length = std::max(lines * problem_.lanes / (problem_.lanes > 16 ? 1 : 2), 8);
+    const int64_t together = std::max<int64_t>(most_unrolled_ * 8 / length, 1);
     const int64_t unrolled = (steps - 1) % together + 1;
     Values sums(count);
     for (int number = 0; number < unrolled; ++number) sums = step(sums, number);
@@ -312,6 +313,8 @@ Strategy choose(const Problem& problem, const kernel::Capabilities& capabilities
   const int taken = std::min({vectors, problem.lanes > 8 ? 8 : 4, power_of_two(16 / rows, 2, 8)});
   const int team =
       power_of_two(ceil_div(problem.runs(), vectors / taken) * 3 / 2, 8, kernel::Capabilities::kMaxThreads);
+  // Where 4-bit weights take several steps anyway, smaller workgroups leave the cores less idle at the end.
+  if (problem.lanes > 16 && problem.runs() > team) return {taken, std::min(team, 128), 128};
   return {taken, team, std::max(team, 128)};
 }
 

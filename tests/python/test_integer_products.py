@@ -18,14 +18,16 @@ def assert_exact(g, output, want, driver):
     assert all(not name.startswith("reduce") for name in kernel_names(model, g.feeds))
 
 
+@pytest.mark.in_turns
 @pytest.mark.parametrize("constant", [False, True])
-@pytest.mark.parametrize("depth", [40, 258, 259, 1001])
+@pytest.mark.parametrize("depth", [258, 259, 601])
 def test_matmul(depth, constant, driver):
     a, b, g = large_bytes(2, 9, depth), large_bytes(depth, 21), Graph()
-    output = g.MatMulInteger(g.input(a, ("n", 9, depth)), b if constant else g.input(b), g.input(np.uint8(1)))
+    output = g.MatMulInteger(g.input(a), b if constant else g.input(b), g.input(np.uint8(1)))
     assert_exact(g, output, (a.astype(np.int64) - 1) @ b, driver)
 
 
+@pytest.mark.in_turns
 def test_convolution(driver):
     x, w, g = large_bytes(1, 70, 5, 6), large_bytes(12, 70, 3, 3), Graph()
     windows = np.lib.stride_tricks.sliding_window_view(

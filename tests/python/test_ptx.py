@@ -86,6 +86,17 @@ def test_products_use_the_architecture(architecture, dtype, tmp_path):
         assert (instruction in code) == (has_cores and architecture == "sm_90")
 
 
+@pytest.mark.parametrize(("width", "dtype"), [(50257, f16), (65536, f32)])
+def test_long_rows_wait_in_shared_memory(width, dtype, tmp_path):
+    g = Graph()
+    onnx.save(
+        g.model(g.Softmax(g.input(normal(1, width, dtype=dtype), (300, width)))), tmp_path / "model.onnx"
+    )
+    (kernel,) = treadle.inspect(tmp_path / "model.onnx", "sm_90").kernels
+    assemble_text(kernel.text, tmp_path)
+    assert kernel.text.count("st.shared") > 2
+
+
 @pytest.mark.parametrize("case", ROW_CASES, ids=str)
 def test_rows(case, tmp_path):
     test_op(case, "sm_90", False, tmp_path)

@@ -82,7 +82,7 @@ def test_axes_as_an_attribute(driver):
     check(g, [g.ReduceMean(x, axes=[1]), g.ReduceSum(x, axes=[0, -1], keepdims=0)], driver)
 
 
-@pytest.mark.in_turns
+@pytest.mark.conformance  # Only CUDA has the shared memory for it.
 @pytest.mark.parametrize(("width", "dtype"), [(50257, f32), (50257, f16), (65536, f32), (131072, f16)])
 def test_rows_that_outgrow_the_registers(width, dtype, driver):
     g = Graph()

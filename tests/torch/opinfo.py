@@ -97,8 +97,8 @@ FACTORS = {
     **dict.fromkeys(("svd", "pca_lowrank"), lambda *factors: factors),
 }
 
-# The order of their values is not defined, nor is the phase of a vector. So values are sorted, and each vector's
-# outer product with itself is compared.
+# The order of their values is not defined, nor is the phase of a vector. So values are sorted, and each
+# vector's outer product with itself is compared.
 SPECTRA = {"linalg.eig", "linalg.eigvals"}
 
 # Their statistics are float32 for narrower inputs, as on CUDA.
