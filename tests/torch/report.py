@@ -53,6 +53,7 @@ def section(runs):
     yield paragraph(
         "The signs of these factors are not defined, so their products are compared", opinfo.FACTORS
     )
+    yield paragraph("These give their values in any order, so they are sorted", opinfo.SPECTRA)
     yield paragraph("These have no defined values, so shapes and dtypes are compared", opinfo.UNINITIALISED)
     yield paragraph("These give float32 statistics for narrower inputs, as on CUDA", opinfo.WIDE_STATISTICS)
 
