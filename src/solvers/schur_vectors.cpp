@@ -13,7 +13,6 @@ struct ComplexTerm {
   Term imaginary;
 
   Term size() const { return abs(real) + abs(imaginary); }
-  ComplexTerm operator+(ComplexTerm z) const { return {real + z.real, imaginary + z.imaginary}; }
   ComplexTerm operator-(ComplexTerm z) const { return {real - z.real, imaginary - z.imaginary}; }
   ComplexTerm operator*(Term x) const { return {real * x, imaginary * x}; }
   ComplexTerm operator*(ComplexTerm z) const {
@@ -71,11 +70,10 @@ class Substitution : public ForEach {
     set(top, either(top < row, upper * scale, as_complex(like(scale, 1))));
   }
 
-  /// One over the distance of eigenvalue `i`, which counts as at least a rounding.
-  ComplexTerm inverse_gap(Term i) const {
+  /// One over a pivot, which counts as at least a rounding of the eigenvalue.
+  ComplexTerm inverse(ComplexTerm pivot) const {
     const Term rounding = greatest(value(own).size(), epsilon_of(t_.dtype)) * epsilon_of(t_.dtype);
-    const ComplexTerm gap = value(i) - value(own);
-    const ComplexTerm z = either(gap.size() < rounding, as_complex(rounding), gap);
+    const ComplexTerm z = either(pivot.size() < rounding, as_complex(rounding), pivot);
     const ComplexTerm unit = z * (1 / z.size());
     return ComplexTerm{unit.real, -unit.imaginary} *
            (1 / (unit.real * z.real + unit.imaginary * z.imaginary));
@@ -89,10 +87,17 @@ class Substitution : public ForEach {
       return Terms{-t_(top, j), z.real, -t_(top, j), z.imaginary,
                    -t_(row, j), z.real, -t_(row, j), z.imaginary};
     });
-    const ComplexTerm p = ComplexTerm{sums[0], sums[1]} * inverse_gap(top);
-    const ComplexTerm q = ComplexTerm{sums[2], sums[3]} * inverse_gap(top);
-    set(row, (q * shifted(top) - p * t_(row, top)) * inverse_gap(row));
-    set(top, either(top < row, (p * shifted(row) - q * t_(top, row)) * inverse_gap(row), p));
+    // The two equations of a block, the pivot's first.
+    std::array a{shifted(top), as_complex(t_(top, row)), ComplexTerm{sums[0], sums[1]}};
+    std::array b{as_complex(t_(row, top)), shifted(row), ComplexTerm{sums[2], sums[3]}};
+    const Term swaps = (top < row) & (a[0].size() < b[0].size());
+    for (int i = 0; i < 3; ++i)
+      std::tie(a[i], b[i]) = std::pair(either(swaps, b[i], a[i]), either(swaps, a[i], b[i]));
+    const ComplexTerm factor = b[0] * inverse(a[0]);
+    const ComplexTerm lower =
+        either(top < row, (b[2] - factor * a[2]) * inverse(b[1] - factor * a[1]), as_complex(zero));
+    set(row, lower);
+    set(top, (a[2] - a[1] * lower) * inverse(a[0]));
     // Repeated eigenvalues make a vector grow at each row.
     const Term size = element(top).size() + element(row).size();
     each(top, select(16 < size, before, 0), 1, [&](Term j) { set(j, element(j) * (1 / size)); });

@@ -117,6 +117,7 @@ GENERAL = {
     "one": lambda: torch.randn(3, 1, 1),
     "two": lambda: torch.randn(40, 2, 2),
     "small": lambda: torch.randn(2, 30, 5, 5),
+    "zeros and ones": lambda: (torch.rand(2, 30, 5, 5) < 0.25).float(),
     "random": lambda: torch.randn(45, 45),
     "huge": lambda: torch.randn(7, 7) * 1e30,
     "tiny": lambda: torch.randn(7, 7) * 1e-30,
@@ -141,11 +142,8 @@ def test_eig(kind):
     assert torch.equal(linalg.eigvals(a.to("treadle")).cpu(), values.cfloat())
     assert torch.equal(values.imag.sort().values, values.imag.neg().sort().values)
     assert not (vectors.imag * (values.imag == 0).unsqueeze(-2)).any()
-    if kind not in (
-        "a Jordan block",
-        "nilpotent",
-        "of rank one",
-    ):  # LAPACK's vectors of the last coincide too.
+    # LAPACK's vectors of these coincide too.
+    if kind not in ("a Jordan block", "nilpotent", "zeros and ones", "of rank one"):
         assert linalg.cond(vectors).max() < 1000
 
 
