@@ -58,7 +58,9 @@ def _through_c(model: Path, inputs: Inputs, timer: Timer) -> tuple[Array, float]
 
     milliseconds = timer(run)
     output = library.treadle_result_outputs(result, ctypes.byref(ctypes.c_size_t()))[0]
-    got = np.frombuffer(ctypes.string_at(output.data, output.bytes), np.float32)
+    got = np.frombuffer(ctypes.string_at(output.data, output.bytes), np.float32).reshape(
+        output.shape[: output.rank]
+    )
     library.treadle_result_free(result)
     library.treadle_model_free(handle)
     return got, milliseconds
@@ -68,12 +70,8 @@ def _through_the_command(model: Path, inputs: Inputs) -> tuple[Array, float]:
     given, output = model.with_name("inputs.npz"), model.with_name("output.npy")
     np.savez(given, **inputs)
     subprocess.run(["treadle", "run", model, given, "-o", output], check=True, capture_output=True)
-    return np.load(output), time_command(model, given)
-
-
-def time_command(model: Path, given: Path) -> float:
     text = subprocess.check_output(["treadle", "bench", model, given, "--runs", "15"], text=True)
-    return float(re.findall(r"median +(\S+)", text)[0])
+    return np.load(output), float(re.findall(r"median +(\S+)", text)[0])
 
 
 def results(

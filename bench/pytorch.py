@@ -151,7 +151,7 @@ def training(setting: Setting) -> Figures:
 
 def _is_right(setting: Setting, label: str, got: torch.Tensor, expected: torch.Tensor) -> bool:
     """Only a peer may be wrong, and is then not timed."""
-    error = (got.reshape(expected.shape) - expected).norm() / expected.norm()
+    error = (got - expected).norm() / expected.norm()
     if not error < 1e-4:
         failure = f"{label}: wrong output (relative error {error:.2g})"
         assert setting.contestant == PEER, failure

@@ -278,12 +278,10 @@ class Launch {
     const int64_t kept = worth_it ? std::min<int64_t>(steps.constant(), fitting) : 0;
     for (int number = 0; number < kept; ++number) step(number);
     if (steps == kept) return;
-    const int together = kept > 0                               ? 2
-                         : steps.is_constant() && shelves() > 0 ? std::max(32 / run_bytes(), 4)
-                                                                : 4;
-    const int64_t shelved = steps.is_constant() ? std::min(round_up(steps.constant() - kept, together),
-                                                           shelves() / together * together)
-                                                : 0;
+    const int64_t room = steps.is_constant() ? shelves() : 0;
+    const int together = kept > 0 ? 2 : std::max(room > 0 ? 32 / run_bytes() : 0, 4);
+    const int64_t shelved =
+        room > 0 ? std::min(round_up(steps.constant() - kept, together), room / together * together) : 0;
     const auto loop = [&](int64_t first, const Sym& end, bool on_shelves) {
       if (proves_less(end, first + 1)) return;
       b_.repeat(ceil_div(end - first, together), [&](const Sym& round) {

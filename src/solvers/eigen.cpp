@@ -1,7 +1,6 @@
 // The eigenvalues and eigenvectors of any real matrix, from its Schur form.
 #include <cmath>
 
-#include "base/check.hpp"
 #include "ops/complex.hpp"
 #include "solvers/schur.hpp"
 
@@ -72,8 +71,7 @@ Complex normalized(const Complex& given) {
 
 GeneralEigen general_eigen(Value a, bool vectors) {
   constexpr int64_t kLongestSide = 2048;
-  check<UnsupportedError>(side_of(a) <= kLongestSide, "a matrix may have at most {} such values, not {}",
-                          kLongestSide, side_of(a));
+  check_value_count(side_of(a), kLongestSide);
   if (a->count() == 0) return {from_real(diagonal(a)), from_real(a)};
   const Value coarse = magnitude(a, {-2, -1});
   const Value scales = balancing(a / coarse);

@@ -1,7 +1,6 @@
 // Singular values and symmetric eigenvalues, by Jacobi's rotations from one side.
 #include <cmath>
 
-#include "base/check.hpp"
 #include "solvers/rotations.hpp"
 #include "solvers/solvers.hpp"
 
@@ -10,11 +9,7 @@ namespace {
 
 using namespace ops;
 
-void check_count(int64_t count) {
-  constexpr int64_t kMostValues = 4096;
-  check<UnsupportedError>(count <= kMostValues, "a matrix may have at most {} such values, not {}",
-                          kMostValues, count);
-}
+constexpr int64_t kMostValues = 4096;
 
 Value row_sums(Value x) { return ops::reduce(Reduction::Sum, x, {-1}); }
 
@@ -34,7 +29,7 @@ Svd svd(Value a, bool full, bool vectors) {
     const Svd turned = svd(swap_last_axes(a), full, vectors);
     return {turned.right, turned.values, turned.left};
   }
-  check_count(n);
+  check_value_count(n, kMostValues);
   const int64_t kept = full ? m : n;
   if (a->count() == 0) return {identity(a, {m, kept}), diagonal(a), identity(a, {n, n})};
   const Value size = magnitude(a, {-2, -1});
@@ -58,7 +53,7 @@ Svd svd(Value a, bool full, bool vectors) {
 // A shift makes the matrix positive definite, so that its rows rotate into its eigenvectors.
 Eigen symmetric_eigen(Value a) {
   const int64_t n = side_of(a);
-  check_count(n);
+  check_value_count(n, kMostValues);
   if (a->count() == 0) return {diagonal(a), a};
   const Value size = magnitude(a, {-2, -1});
   const Value x = a / size;

@@ -25,6 +25,10 @@ int64_t side_of(Value a) {
   return sides.rows;
 }
 
+void check_value_count(int64_t count, int64_t most) {
+  check<UnsupportedError>(count <= most, "a matrix may have at most {} such values, not {}", most, count);
+}
+
 Shape batch_of(Value a) { return {a->shape.begin(), a->shape.end() - 2}; }
 
 Value for_batch_of(Value a, Value other) {

@@ -48,7 +48,7 @@ class Similarity : public Workgroup {
  private:
   Term joined(Term row) const { return (0 < row) & ~(a_(greatest(row, 1) - 1, row) == 0); }
 
-  /// The last before `end` that passes `test`, or 0.
+  /// The last row below `before` that passes `test`, or 0.
   Term last_row(Term before, const std::function<Term(Term)>& test) {
     return greatest_of(u32(0), before, DType::I32,
                        [&](Term i) { return cast(select(test(i), i, 0), DType::I32); })

@@ -20,6 +20,8 @@ struct Sides {
 Sides sides_of(Value a);
 /// As `sides_of`, for matrices that must be square.
 int64_t side_of(Value a);
+/// Refuses more than `most` singular values or eigenvalues.
+void check_value_count(int64_t count, int64_t most);
 Shape batch_of(Value a);
 /// `a` repeated for each member of the batch of `other`.
 Value for_batch_of(Value a, Value other);
@@ -70,8 +72,8 @@ Value cholesky(Value a);
 /// As LAPACK's sytrf gives them for the lower triangle.
 struct Ldl {
   Value factors;  ///< D, whose blocks have one row or two, and below it L without its ones.
-  Value
-      pivots;  ///< I32, from 1. Both of a block of two are negative, and name the partner of its second row.
+  /// I32, from 1. Both of a block of two are negative, and name the partner of its second row.
+  Value pivots;
 };
 /// It reads the lower triangle.
 Ldl ldl(Value a);

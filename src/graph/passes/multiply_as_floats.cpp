@@ -12,7 +12,6 @@ constexpr int kVector = 8;
 /// What the integers of `x` lie in.
 Interval bounds_of(Value x) {
   const Interval all{Scalar::lowest(x->dtype).as_int(), Scalar::highest(x->dtype).as_int()};
-  if (size_of(x->dtype) == 8) return {-kMostExact, kMostExact};
   if (x->kind == Kind::Constant) {
     Interval found{0, 0};
     for (std::size_t at = 0; at < x->data.size(); at += size_of(x->dtype)) {
