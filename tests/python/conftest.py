@@ -18,7 +18,7 @@ def private_cache():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Leaves to conformance the drivers or targets whose turn it is not."""
+    """Leaves to conformance the cases, drivers and targets whose turn it is not."""
     cases = {}
     for item in items:
         if (mark := item.get_closest_marker("in_turns")) is None:
@@ -28,9 +28,10 @@ def pytest_collection_modifyitems(items):
             (others.pop("driver"), DRIVERS) if "driver" in others else (others.pop("target"), TARGETS)
         )
         turns = [x for x in kinds if x not in mark.kwargs.get("always", ())]
-        number = cases.setdefault((item.function, *map(id, others.values())), len(cases))
+        seen = cases.setdefault((item.function, *map(id, others.values())), len(cases))
+        number, skipped = divmod(seen, mark.kwargs.get("every", 1))
         # The shift keeps cases that come in a cycle, such as dtypes, from staying with one.
-        if own in turns and own != turns[(number + number // len(turns)) % len(turns)]:
+        if skipped or (own in turns and own != turns[(number + number // len(turns)) % len(turns)]):
             item.add_marker("conformance")
 
 

@@ -1,7 +1,7 @@
 """Attention as models and training spell it: regrouped, with factors, and with the weights transposed."""
 
 import pytest
-from harness import Graph, bf16, check, f16, i64, kernel_names, normal
+from harness import DRIVERS, Graph, bf16, check, f16, i64, kernel_names, normal
 from test_ptx import ARCHITECTURES, assemble
 
 
@@ -28,6 +28,7 @@ def gradients(dtype, queries, keys, width, dynamic=False):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("sizes", [(128, 192, 32), (77, 45, 24)], ids=str)
+@pytest.mark.in_turns(always=DRIVERS[:1])
 def test_gradients(sizes, dynamic, target):
     g, outputs = gradients(f16, *sizes, dynamic)
     compiled = check(g, outputs, target, steps=4)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from harness import DRIVERS, TARGETS, kernel_names, load
+from harness import kernel_names, load
 from onnx import helper
 
 FOLDER = tempfile.TemporaryDirectory()
@@ -118,36 +118,25 @@ def check_export(name, dynamo, dtype, target):
     return compiled, feeds
 
 
-# `./dev conformance` adds the slower combinations.
-briefly = pytest.mark.parametrize(
-    "brief", [True, pytest.param(False, marks=pytest.mark.conformance)], ids=["brief", "rest"]
-)
-
-
-@briefly
+@pytest.mark.in_turns(every=3)
 @pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("name", TRANSFORMERS)
-def test_transformer(name, dtype, dynamo, brief):
-    one = DRIVERS[(TRANSFORMERS.index(name) + dynamo + (dtype == "float16")) % 2]
-    first = TARGETS if (name, dtype, dynamo) == ("gpt2-sdpa", "float16", True) else [one]
-    for target in first if brief else [x for x in TARGETS if x not in first]:
-        compiled, feeds = check_export(name, dynamo, dtype, target)
-        assert sum(kernel.startswith("attention") for kernel in kernel_names(compiled, feeds)) == LAYERS
-        # A layer is four products, attention and two norms. The rest are embeddings, the mask and the head.
-        assert len(compiled.inspect().groups) <= 7 * LAYERS + 6
+def test_transformer(name, dtype, dynamo, target):
+    compiled, feeds = check_export(name, dynamo, dtype, target)
+    assert sum(kernel.startswith("attention") for kernel in kernel_names(compiled, feeds)) == LAYERS
+    # A layer is four products, attention and two norms. The rest are embeddings, the mask and the head.
+    assert len(compiled.inspect().groups) <= 7 * LAYERS + 6
 
 
-@briefly
+@pytest.mark.in_turns(every=2)
+@pytest.mark.parametrize("name", CONVOLUTIONAL)
 @pytest.mark.parametrize(
     ("dynamo", "dtype"), [(False, "float32"), (True, "float16")], ids=["torchscript", "dynamo"]
 )
-@pytest.mark.parametrize("name", CONVOLUTIONAL)
-def test_convolutional_network(name, dtype, dynamo, brief):
-    first = DRIVERS[(CONVOLUTIONAL.index(name) + dynamo) % 2]
-    for target in [x for x in DRIVERS if (x == first) == brief]:
-        compiled, _ = check_export(name, dynamo, dtype, target)
-        ops = [node.op_type for node in onnx.load(export(name, dynamo, dtype)[0]).graph.node]
-        heavy = sum(op in ("Conv", "Gemm", "MaxPool", "GlobalAveragePool", "ReduceMean") for op in ops)
-        # Beyond those, one group moves the channels last, and each squeeze-and-excite block scales its input.
-        assert len(compiled.inspect().groups) <= heavy + 1 + ops.count("HardSigmoid")
+def test_convolutional_network(name, dtype, dynamo, driver):
+    compiled, _ = check_export(name, dynamo, dtype, driver)
+    ops = [node.op_type for node in onnx.load(export(name, dynamo, dtype)[0]).graph.node]
+    heavy = sum(op in ("Conv", "Gemm", "MaxPool", "GlobalAveragePool", "ReduceMean") for op in ops)
+    # Beyond those, one group moves the channels last, and each squeeze-and-excite block scales its input.
+    assert len(compiled.inspect().groups) <= heavy + 1 + ops.count("HardSigmoid")

@@ -99,6 +99,7 @@ def test_nan_and_infinity(dtype, target):
 
 @pytest.mark.parametrize("dtype", [f32, f16])
 @pytest.mark.parametrize(("masked", "zeroed"), [(-INF, False), (-INF, True), ("lowest", False)])
+@pytest.mark.in_turns
 def test_fully_masked_attention_row(masked, zeroed, dtype, target):
     g = Graph()
     q, k, v = (g.input(normal(2, 20, 16, dtype=dtype, seed=seed)) for seed in range(3))

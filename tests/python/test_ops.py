@@ -56,6 +56,7 @@ def test_op_with_dynamic_shapes(case, driver):
 
 
 @pytest.mark.parametrize("case", LANGUAGE_CASES, ids=str)
+@pytest.mark.in_turns(always=DRIVERS)
 def test_language_op(case, target):
     check_case(case, target, dynamic=False)
 
@@ -83,7 +84,7 @@ def through_files(every):
     ]
 
 
-@pytest.mark.parametrize(("case", "target", "dynamic"), through_files(every=7))
+@pytest.mark.parametrize(("case", "target", "dynamic"), through_files(every=13))
 def test_op_through_a_file(case, target, dynamic):
     try:
         check_case(case, target, dynamic)

@@ -23,7 +23,8 @@ def test_minilm_embeddings(driver):
 
 
 @pytest.mark.in_turns
-def test_minilm_at_twenty_sizes_compiles_few_variants(driver):
+@pytest.mark.parametrize("most_tokens", [36, pytest.param(2048, marks=pytest.mark.conformance)])
+def test_minilm_at_twenty_sizes_compiles_few_variants(most_tokens, driver):
     model = load(sentence_search.model_path(), driver)
     sizes = [(1, n) for n in (1, 2, 5, 16, 33, 64, 127, 512)] + [
         (2, 3),
@@ -35,7 +36,7 @@ def test_minilm_at_twenty_sizes_compiles_few_variants(driver):
     ]
     sizes += [(7, 1), (8, 8), (11, 13), (16, 40), (32, 4), (65, 17)]
     assert len(set(sizes)) == 20
-    for batch, length in sizes:
+    for batch, length in (size for size in sizes if np.prod(size) <= most_tokens):
         ids = integers(0, 30000, batch, length)
         mask = (np.arange(length) < integers(1, length + 1, batch, 1)).astype(np.int64)
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids % 2}

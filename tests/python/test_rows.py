@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import CHROMIUM, Graph, f16, f32, i32, i64, integers, load, normal
+from harness import CHROMIUM, DRIVERS, Graph, f16, f32, i32, i64, integers, load, normal
 from op_table import Case, In, floats, ints, vector
 from test_ops import check_case
 
@@ -49,6 +49,7 @@ each_case = pytest.mark.parametrize("case", ROW_CASES, ids=str)
 
 
 @each_case
+@pytest.mark.in_turns(always=DRIVERS[:1])
 def test_rows(case, target):
     check_case(case, target, dynamic=False)
 

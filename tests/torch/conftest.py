@@ -11,6 +11,17 @@ import torch
 import treadle.torch  # noqa: F401
 
 
+def pytest_addoption(parser):
+    parser.addoption("--share", default="0/1", help="I/N keeps every Nth test, from the Ith")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    first, step = map(int, config.getoption("share").split("/"))
+    # The shift keeps cases that come in a cycle, such as dtypes, from staying with one driver.
+    items[:] = [item for n, item in enumerate(items) if (n + n // step) % step == first]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache():
     with tempfile.TemporaryDirectory() as folder:
