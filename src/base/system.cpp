@@ -10,6 +10,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csetjmp>
+#include <csignal>
+#include <mutex>
 #include <random>
 
 #include "base/check.hpp"
@@ -99,6 +102,29 @@ std::optional<int> run(const std::vector<std::string>& words, const fs::path& me
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
   return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+bool returns_from(const std::function<void()>& call) {
+  // The handler may not allocate, as the first use of other thread-local storage would.
+  [[gnu::tls_model("initial-exec")]] static thread_local sigjmp_buf* landing = nullptr;
+  static struct sigaction earlier{};
+  static std::once_flag installed;
+  std::call_once(installed, [] {
+    struct sigaction own{};
+    own.sa_flags = SA_NODEFER;
+    own.sa_handler = [](int) {
+      if (landing != nullptr) siglongjmp(*landing, 1);
+      sigaction(SIGABRT, &earlier, nullptr);
+      raise(SIGABRT);
+    };
+    sigaction(SIGABRT, &own, &earlier);
+  });
+  sigjmp_buf here;
+  const std::unique_ptr<sigjmp_buf, void (*)(sigjmp_buf*)> entered(landing = &here,
+                                                                   [](sigjmp_buf*) { landing = nullptr; });
+  if (sigsetjmp(here, 0) != 0) return false;
+  call();
+  return true;
 }
 
 void on_fork(void (*notice)()) { pthread_atfork(nullptr, nullptr, notice); }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <expected>
+#include <functional>
 #include <vector>
 
 #include "base/bytes.hpp"
@@ -43,6 +44,10 @@ void write_atomically(const std::filesystem::path& path, const std::vector<Bytes
 /// Waits for a program, whose standard error goes to `messages`. Gives its exit status, or -1 if it crashed,
 /// or nothing if it did not start.
 std::optional<int> run(const std::vector<std::string>& words, const std::filesystem::path& messages);
+
+/// Runs `call`, and gives false if it aborts. Nothing that it had begun is undone. Any other abort goes on to
+/// the handler that the process had.
+bool returns_from(const std::function<void()>& call);
 
 /// `notice` runs in the child of each later fork.
 void on_fork(void (*notice)());

@@ -5,6 +5,7 @@ import gc
 import json
 import os
 import resource
+import signal
 import subprocess
 import sys
 import textwrap
@@ -67,7 +68,7 @@ def failing(tmp_path_factory):
 
 @each_driver
 @pytest.mark.parametrize("when", ["1", "2"], ids=["on submission", "during work"])
-def test_a_lost_device(name, when, start, failing, capfd):
+def test_a_lost_device(name, when, start, failing):
     script = f"""
         check(5)
         ctypes.c_int.in_dll(ctypes.CDLL(os.environ["FAILING"]), "lost").value = {when}
@@ -76,11 +77,29 @@ def test_a_lost_device(name, when, start, failing, capfd):
                 attempt()
         del model
     """
-    status = start(script, TREADLE_DRIVER=name, **failing).wait(120)
-    if name == "vulkan":
-        assert status == 0
-    else:  # wgpu-native ends the process itself.
-        assert "device is lost" in capfd.readouterr().err
+    assert start(script, TREADLE_DRIVER=name, **failing).wait(120) == 0
+
+
+@each_driver
+def test_a_device_that_is_lost_under_many_threads(name, start, failing):
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        def work(thread):
+            with pytest.raises(treadle.DeviceError, match="device is lost"):
+                for step in range(10_000):
+                    check(5 + thread)
+                    if step == 20:
+                        ctypes.c_int.in_dll(ctypes.CDLL(os.environ["FAILING"]), "lost").value = 2
+        list(ThreadPoolExecutor(4).map(work, range(4)))
+    """
+    assert start(script, TREADLE_DRIVER=name, **failing).wait(120) == 0
+
+
+@pytest.mark.parametrize("ending", ["os.abort()", "os.kill(os.getpid(), signal.SIGABRT)"])
+def test_an_abort_of_the_program_still_ends_it(ending, start, capfd):
+    program = start(f"check(5); {ending}", TREADLE_DRIVER="webgpu", PYTHONFAULTHANDLER="1")
+    assert program.wait(120) == -signal.SIGABRT
+    assert "Fatal Python error: Aborted" in capfd.readouterr().err
 
 
 @each_driver

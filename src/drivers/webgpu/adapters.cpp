@@ -10,6 +10,8 @@ namespace treadle::drivers {
 namespace webgpu {
 namespace {
 
+std::atomic<bool> lost = false;
+
 Library load_library() {
   const std::string named = setting("TREADLE_WEBGPU_LIBRARY");
   const std::string path = named.empty() ? system::kWebGpuLibrary : named;
@@ -57,6 +59,15 @@ void request_adapter(Hardware& hardware) {
 const Library& api() {
   static const Library library = load_library();
   return library;
+}
+
+void check_alive() {
+  check<DeviceError>(!lost, "webgpu: the device is lost, and works again only in a new process");
+}
+
+void guarded(const std::function<void()>& call) {
+  if (!lost && !system::returns_from(call)) lost = true;
+  check_alive();
 }
 
 }  // namespace webgpu

@@ -50,7 +50,7 @@ struct WebWork final : Work {
   }
 
   bool done() override {
-    if (!*finished) api().InstanceProcessEvents(instance);
+    if (!*finished) process_events(instance);
     return *finished;
   }
 
@@ -58,33 +58,58 @@ struct WebWork final : Work {
   Flag finished = std::make_shared<std::atomic<bool>>(false);
 };
 
+/// A request to read the first `bytes` of a buffer. Its reply may come after it has gone.
+class Mapping {
+ public:
+  Mapping(WGPUInstance instance, WebBuffer& buffer, int64_t bytes)
+      : instance_(instance), buffer_(buffer.handle.get()), bytes_(bytes) {
+    const auto receive = [](WGPUMapAsyncStatus status, WGPUStringView message, void* data, void*) {
+      const std::unique_ptr<SharedReply> reply(static_cast<SharedReply*>(data));
+      if (status != WGPUMapAsyncStatus_Success) (*reply)->failure = text(message);
+      (*reply)->done = true;
+    };
+    api().BufferMapAsync(
+        buffer_, WGPUMapMode_Read, 0, bytes,
+        {nullptr, WGPUCallbackMode_AllowProcessEvents, receive, new SharedReply(reply_), nullptr});
+  }
+
+  /// Null until the device has finished with the buffer.
+  const std::byte* contents() const {
+    if (!reply_->done) process_events(instance_);
+    if (!reply_->done) return nullptr;
+    if (reply_->failure) fail<DeviceError>("webgpu: cannot read results: {}", *reply_->failure);
+    const void* mapped = nullptr;
+    guarded([&] { mapped = api().BufferGetConstMappedRange(buffer_, 0, bytes_); });
+    return static_cast<const std::byte*>(mapped);
+  }
+
+ private:
+  struct Reply {
+    std::optional<std::string> failure;
+    std::atomic<bool> done = false;
+  };
+  using SharedReply = std::shared_ptr<Reply>;
+
+  WGPUInstance instance_;
+  WGPUBuffer buffer_;
+  int64_t bytes_;
+  SharedReply reply_ = std::make_shared<Reply>();
+};
+
 /// Work that ends with a copy to `readback`.
 struct WebDownload final : Work {
-  using State = std::shared_ptr<std::atomic<WGPUMapAsyncStatus>>;
-
-  WebDownload(WGPUInstance of, std::unique_ptr<WebBuffer> from, std::span<std::byte> to)
-      : instance(of), readback(std::move(from)), host(to) {
-    const auto receive = [](WGPUMapAsyncStatus status, WGPUStringView, void* state, void*) {
-      **std::unique_ptr<State>(static_cast<State*>(state)) = status;
-    };
-    api().BufferMapAsync(readback->handle.get(), WGPUMapMode_Read, 0, readback->size,
-                         {nullptr, WGPUCallbackMode_AllowProcessEvents, receive, new State(status), nullptr});
-  }
+  WebDownload(WGPUInstance instance, std::unique_ptr<WebBuffer> from, std::span<std::byte> to)
+      : readback(std::move(from)), mapping(instance, *readback, readback->size), host(to) {}
 
   bool done() override {
-    if (*status == kWaiting) api().InstanceProcessEvents(instance);
-    if (*status == kWaiting) return false;
-    check<DeviceError>(*status == WGPUMapAsyncStatus_Success, "webgpu: cannot read results");
-    const void* mapped = api().BufferGetConstMappedRange(readback->handle.get(), 0, readback->size);
-    std::copy_n(static_cast<const std::byte*>(mapped), host.size(), host.data());
-    return true;
+    const std::byte* contents = mapping.contents();
+    if (contents != nullptr) std::copy_n(contents, host.size(), host.data());
+    return contents != nullptr;
   }
 
-  static constexpr WGPUMapAsyncStatus kWaiting = WGPUMapAsyncStatus_Force32;
-  WGPUInstance instance;
   std::unique_ptr<WebBuffer> readback;
+  Mapping mapping;
   std::span<std::byte> host;
-  State status = std::make_shared<std::atomic<WGPUMapAsyncStatus>>(kWaiting);
 };
 
 class WebDevice final : public Device {
@@ -188,10 +213,12 @@ class WebDevice final : public Device {
 
   /// wgpu reports an error on the thread whose call caused it.
   static void raise_error() {
+    check_alive();
     if (!error_.empty()) fail<DeviceError>("webgpu: {}", std::exchange(error_, {}));
   }
 
   std::unique_ptr<WebBuffer> create_buffer(int64_t bytes, WGPUBufferUsage usage) const {
+    check_alive();
     const WGPUBufferDescriptor descriptor{nullptr, {}, usage, static_cast<std::uint64_t>(bytes), 0};
     auto buffer = std::make_unique<WebBuffer>(api().DeviceCreateBuffer(device_.get(), &descriptor), bytes);
     if (!error_.empty())
@@ -230,6 +257,7 @@ class WebDevice final : public Device {
   }
 
   void write(const Transfer& transfer) const {
+    check_alive();
     const std::size_t whole = transfer.host.size() / 4 * 4;
     if (whole > 0)
       api().QueueWriteBuffer(queue_.get(), handle_of(transfer.buffer), transfer.offset, transfer.host.data(),
@@ -251,7 +279,7 @@ class WebDevice final : public Device {
     const Owned<WGPUCommandBuffer> commands(api().CommandEncoderFinish(encoder.get(), nullptr),
                                             api().CommandBufferRelease);
     raise_error();
-    api().QueueSubmit(queue_.get(), 1, std::array{commands.get()}.data());
+    guarded([&] { api().QueueSubmit(queue_.get(), 1, std::array{commands.get()}.data()); });
   }
 
   static void add_pass(WGPUCommandEncoder encoder, std::span<const Step> steps,
@@ -328,24 +356,12 @@ class WebDevice final : public Device {
   }
 
   void read_back(Transfers downloads, int64_t bytes) const {
-    struct Reply {
-      std::string failure;
-      std::atomic<bool> done = false;
-    } reply;
-    const auto receive = [](WGPUMapAsyncStatus status, WGPUStringView message, void* data, void*) {
-      if (status != WGPUMapAsyncStatus_Success)
-        static_cast<Reply*>(data)->failure = "cannot read results: " + text(message);
-      static_cast<Reply*>(data)->done = true;
-    };
-    WGPUBuffer buffer = readback_->handle.get();
-    api().BufferMapAsync(buffer, WGPUMapMode_Read, 0, bytes,
-                         {nullptr, WGPUCallbackMode_AllowProcessEvents, receive, &reply, nullptr});
-    hardware_->wait(reply.done);
-    if (error_.empty()) error_ = reply.failure;
+    const Mapping mapping(hardware_->instance.get(), *readback_, bytes);
     raise_error();
-    copy_from_staging(downloads,
-                      static_cast<const std::byte*>(api().BufferGetConstMappedRange(buffer, 0, bytes)));
-    api().BufferUnmap(buffer);
+    const std::byte* contents = nullptr;
+    poll(hardware_->software, [&] { return (contents = mapping.contents()) != nullptr; });
+    copy_from_staging(downloads, contents);
+    api().BufferUnmap(readback_->handle.get());
   }
 
   std::vector<double> submit_timed(std::span<const Dispatch> dispatches) override {

@@ -42,6 +42,14 @@ struct Library {
 /// The library that TREADLE_WEBGPU_LIBRARY names, or else the wgpu-native that is installed beside Treadle.
 const Library& api();
 
+/// Throws if a call has found the device lost.
+void check_alive();
+/// For the calls in which wgpu-native aborts when it finds that: submitting, polling, and reading a mapping.
+void guarded(const std::function<void()>& call);
+inline void process_events(WGPUInstance instance) {
+  guarded([&] { api().InstanceProcessEvents(instance); });
+}
+
 /// Owns a WebGPU object.
 template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, void (*)(Handle)>;
@@ -62,7 +70,7 @@ struct Hardware {
   /// Runs callbacks until one sets `done`.
   void wait(const std::atomic<bool>& done) const {
     poll(software, [&] {
-      api().InstanceProcessEvents(instance.get());
+      process_events(instance.get());
       return done.load();
     });
   }
