@@ -200,7 +200,10 @@ void register_table_kernels() {
   }
   auto& own = *new torch::Library(torch::Library::FRAGMENT, "treadle", std::nullopt, __FILE__, __LINE__);
   for (const char* text :
-       {"treadle::sampled_product(Tensor rows, Tensor columns, Tensor a, Tensor b) -> Tensor",
+       {"treadle::find_runs(Tensor self, int dim, bool sort) -> (Tensor, Tensor, Tensor)",
+        "treadle::measure_runs(Tensor order, Tensor starts, int count, bool inverse, bool counts) -> "
+        "(Tensor, Tensor, Tensor)",
+        "treadle::sampled_product(Tensor rows, Tensor columns, Tensor a, Tensor b) -> Tensor",
         "treadle::sparse_product(Tensor rows, Tensor columns, Tensor values, Tensor dense, int height, bool "
         "compressed) -> Tensor",
         "treadle::sum_paths(Tensor scores, Tensor skips) -> Tensor"}) {

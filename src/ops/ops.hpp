@@ -146,6 +146,31 @@ Value arg_top(Value x, int64_t axis, const Sym& count, bool largest);
 /// Where each value would go, as I32, in the one sorted row or in that at its own leading coordinates.
 Value search_sorted(Value sorted, Value values, bool after_equals);
 
+// selection.cpp. A front end waits for `count_true`, to learn the `count` that the others take.
+
+/// As a vector of one I32.
+Value count_true(Value flags);
+/// The row-major positions, as I32, of the first `count` true elements; and -1 where there are too few.
+Value true_places(Value flags, const Sym& count);
+/// A row of I64 coordinates for each row-major position.
+Value coordinates_at(Value flat, const Shape& shape);
+
+/// The slices along an axis in a stable order, and whether each starts a run of equal ones. NaN equals
+/// nothing.
+struct Runs {
+  Value order;
+  Value starts;
+};
+/// The order is that of a dictionary if `sort`, and else the given one.
+Runs runs_of(Value x, int axis, bool sort);
+/// All are I64.
+struct Distinct {
+  Value firsts;   ///< The first slice of each run.
+  Value inverse;  ///< The run of each slice.
+  Value counts;   ///< The length of each run.
+};
+Distinct describe_runs(const Runs& runs, const Sym& count);
+
 // sparse.cpp
 
 /// The coordinates and the value of each entry.

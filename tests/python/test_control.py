@@ -52,6 +52,17 @@ def test_non_zero_with_changing_counts(driver):
         np.testing.assert_array_equal(*model.run({"x0": x}).values(), np.nonzero(x))
 
 
+@pytest.mark.parametrize("dtype", [f32, np.int64])
+def test_unique_at_changing_lengths(dtype, driver):
+    g = Graph()
+    model = load(g.model(*g.Unique(g.input(np.ones(3, dtype), ["n"]), outputs=4)), driver)
+    special = [np.nan, 2, -0.0, np.inf, 0, np.nan] if dtype == f32 else [2**40, -1, 2**40 + 2**32, 2**40]
+    for values in (special, normal(50) * 2 // 1, normal(3000) * 400 // 1, [7] * 9, [7], []):
+        x = np.array(values, dtype)
+        for got, want in zip(model.run({"x0": x}).values(), np.unique(x, True, True, True), strict=True):
+            np.testing.assert_array_equal(got, want, strict=True)
+
+
 def test_functions_pass_on_attributes_and_may_not_recurse():
     function = '<domain: "local", opset_import: ["": 20, "local": 1]>'
     text = f"""g (float[2] x) => (float[2] y, float[2] z) {{ y = local.Outer<k = 0.5>(x)

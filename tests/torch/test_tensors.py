@@ -1,5 +1,6 @@
 """Storage, strides, copies and in-place ops, and the inputs that break GPU back ends."""
 
+import functools
 import io
 import math
 
@@ -246,6 +247,24 @@ def test_long_scans_and_sorts():
         ),
         x,
     )
+
+
+def test_selections_stop_compiling_as_lengths_change():
+    def select(v):
+        return *v.unique(return_inverse=True, return_counts=True), v.unique_consecutive(), (v > 0).nonzero()
+
+    plans = []
+    for length in range(51, 83, 2):
+        same_as_cpu(select, torch.randint(-40, 40, (length,)))
+        plans.append(torch.treadle.statistics()["plans"])
+    assert plans[-1] == plans[10]
+
+
+@pytest.mark.parametrize("dim", [None, 0, 1, -1])
+def test_unique_slices(dim):
+    x = torch.randint(2, (30, 3, 5)).float()[:, [0, 1, 0]][..., [0, 0, 1, 2, 1]]
+    for op in (torch.unique, torch.unique_consecutive):
+        same_as_cpu(functools.partial(op, return_inverse=True, return_counts=True, dim=dim), x)
 
 
 def test_contended_accumulation():

@@ -51,33 +51,17 @@ def repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Ten
     return torch.searchsorted(repeats.cumsum(0), places, right=True).to(repeats.dtype)
 
 
-def _sorted_rows(rows: Tensor) -> tuple[Tensor, Tensor]:
-    if rows.dim() == 1:
-        return rows.sort(stable=True)
-    order = torch.arange(len(rows), device=rows.device)
-    for column in rows.flatten(1).unbind(1)[::-1]:
-        order = order[column[order].argsort(stable=True)]
-    return rows[order], order
-
-
 def _distinct(
     x: Tensor, dim: int | None, sort: bool, with_inverse: bool, with_counts: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The first of each run of equal rows, the run of each row, and each run's length."""
-    rows = x.reshape(-1) if dim is None else x.movedim(dim, 0)
-    rows, order = _sorted_rows(rows) if sort else (rows, None)
-    differs = rows[1:] != rows[:-1]
-    differs = differs.flatten(1).any(1) if rows.dim() > 1 else differs
-    starts = torch.nn.functional.pad(differs, (min(len(rows), 1), 0), value=True)
-    places = starts.nonzero().squeeze(1)
-    inverse, counts = places.new_empty(0), places.new_empty(0)
-    if with_inverse:
-        run = starts.cumsum(0) - 1
-        inverse = run if order is None else torch.empty_like(run).scatter_(0, order, run)
-        inverse = inverse.view(x.shape) if dim is None else inverse
-    if with_counts:
-        counts = places.diff(append=places.new_full((1,), len(rows)))
-    return rows[places].movedim(0, dim or 0), inverse, counts
+    rows, axis = (x.reshape(-1), 0) if dim is None else (x, dim)
+    order, starts, count = torch.ops.treadle.find_runs(rows, axis, sort)
+    firsts, inverse, counts = torch.ops.treadle.measure_runs(
+        order, starts, int(count), with_inverse, with_counts
+    )
+    inverse = inverse.view(x.shape) if with_inverse and dim is None else inverse
+    return rows.index_select(axis, firsts), inverse, counts
 
 
 def _unique(x: Tensor, sort: bool = True, inverse: bool = False, counts: bool = False) -> tuple[Tensor, ...]:

@@ -181,24 +181,24 @@ Argument embedding_backward(Call& in) {
       in[0]->dtype);
 }
 
-/// Result i is where the running count of true elements first exceeds i.
 Argument nonzero_static(Call& in) {
-  const Value x = in[0];
-  const Shape count{in.size("size")};
-  if (x->rank() == 0 || x->count() == 0)
-    return expand(in.as("fill_value", DType::I64), {count[0], x->rank()});
-  const Value seen =
-      ops::scan(Reduction::Sum, cast(cast(ops::reshape(x, {x->count()}), DType::Bool), DType::I32), 0);
-  const Value place = unsqueeze(search_sorted(seen, in.iota(count, 0, DType::I32), true), {1});
-  Shape strides;
-  for (int axis = 0; axis < x->rank(); ++axis)
-    strides.push_back(product(std::span(x->shape).subspan(axis + 1)));
-  const auto row = [&](const Shape& values) {
-    return graph::symbols(in.graph, DType::I32, {x->rank()}, values);
-  };
-  return where(less(place, in.scalar(x->count(), DType::I32)),
-               cast(apply(Fn::Rem, {place / row(strides), row(x->shape)}), DType::I64),
-               in.as("fill_value", DType::I64));
+  const Value fill = in.as("fill_value", DType::I64);
+  if (in[0]->rank() == 0) return expand(fill, {in.size("size"), 0});
+  const Value flat = true_places(cast(in[0], DType::Bool), in.size("size"));
+  return where(less(unsqueeze(flat, {1}), 0), fill, coordinates_at(flat, in[0]->shape));
+}
+
+// `unique` is these two, with a wait for the count between them.
+
+Argument find_runs(Call& in) {
+  const auto [order, starts] = runs_of(in[0], in.axis("dim", in[0]), in.flag("sort"));
+  return Values{order, starts, count_true(starts)};
+}
+
+Argument measure_runs(Call& in) {
+  const Distinct all = describe_runs({in["order"], in["starts"]}, in.size("count"));
+  const auto if_asked = [&](Key key, Value x) { return in.flag(key) ? x : in.full({0}, DType::I64, 0); };
+  return Values{all.firsts, if_asked("inverse", all.inverse), if_asked("counts", all.counts)};
 }
 
 GridSampling sampling_of(const Call& in) {
@@ -255,6 +255,8 @@ Table indexing_table() {
       {"scatter", scatter("")},
       {"scatter_add", scatter("add")},
       {"scatter_reduce", scatter("")},
+      {"treadle::find_runs", find_runs},
+      {"treadle::measure_runs", measure_runs},
       {"tril", [](Call& in) { return triangle(in[0], in.size(1), false); }},
       {"triu", [](Call& in) { return triangle(in[0], in.size(1), true); }},
   };

@@ -124,8 +124,6 @@ Table signal_table();
 bool is_tensor(Value x);
 bool takes_containers(std::string_view op);
 
-/// The positions, as I32, at which a vector is true.
-Value where_true(const Call& in, Value flags, Values live = {});
 /// An activation that another op names. `parameter` gives its next one, or else the default that it is
 /// passed.
 Value named_activation(std::string_view name, Value x, const std::function<double(double)>& parameter);

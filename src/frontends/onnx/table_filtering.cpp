@@ -16,53 +16,31 @@ Outputs top_k(const Call& in) {
   return Values{gather_elements(in[0], order, axis), order};
 }
 
-/// The coordinates of the elements that are true, one axis to a row.
-Value coordinates_of(const Call& in, Value flags, const Values& live = {}) {
-  const Value flat = where_true(in, ops::reshape(flags, {flags->count()}), live);
-  Values rows;
-  for (int axis = 0; axis < flags->rank(); ++axis)
-    rows.push_back(unsqueeze(take(ops::reshape(places(flags, axis), {flags->count()}), flat, 0), {0}));
-  return ops::concat(rows, 0);
+/// The positions of the true elements. It ends a stage, which the op's `live` values outlast.
+Value where_true(const Call& in, Value flags, Values live = {}) {
+  live.push_back(flags);
+  return true_places(flags, in.sizes_of(count_true(flags), live).at(0));
 }
 
 Value non_zero(const Call& in) {
-  return coordinates_of(in, cast(in[0]->rank() == 0 ? unsqueeze(in[0], {0}) : in[0], DType::Bool));
-}
-
-/// For each column of a matrix, how many others come before it in the order of a dictionary.
-Value ranks_of_columns(Value x) {
-  const int64_t count = fixed(x->shape[1]);
-  for (;;) {
-    const Value ranks = search_sorted(gather_elements(x, arg_sort(x, 1, false), 1), x, false);
-    if (fixed(x->shape[0]) == 1) return squeeze(ranks, {0});
-    // Each pair of rows becomes one.
-    const Value even = cast(pad(ranks, {0, 0}, {x->shape[0] % 2, 0}, Padding::Constant, {}), DType::I64);
-    const auto half = [&](int first) { return ops::slice(even, 0, first, even->shape[0], 2); };
-    x = graph::stored(half(0) * static_cast<double>(count) + half(1));
-  }
+  const Value flags = cast(in[0]->rank() == 0 ? unsqueeze(in[0], {0}) : in[0], DType::Bool);
+  return swap_last_axes(coordinates_at(where_true(in, flags), flags->shape));
 }
 
 Outputs unique(const Call& in) {
   const Value x = in.has("axis") ? in[0] : ops::reshape(in[0], {in[0]->count()});
   const int axis = normalize_axis(in.integer("axis", 0), x->rank());
-  const int64_t length = fixed(x->shape[axis]);
-  const auto filled = [&](int64_t value) {
-    return graph::full(in.graph, {length}, Scalar::of_int(DType::I32, value));
-  };
-  const auto numbers = [&](const Sym& count) { return graph::iota(in.graph, DType::I32, count); };
-  const Value ranks = x->count() == 0
-                          ? filled(0)
-                          : ranks_of_columns(ops::reshape(move_axis(x, axis, x->rank() - 1), {-1, length}));
-  const Value counts = scatter_elements(filled(0), ranks, filled(1), 0, Reduction::Sum);
-  const Value firsts = scatter_elements(filled(length), ranks, numbers(length), 0, Reduction::Min);
-  const Values live{ranks, counts, firsts};
-  const Value chosen = in.flag("sorted", true)
-                           ? take(firsts, where_true(in, less(0, counts), live), 0)
-                           : where_true(in, equal(take(firsts, ranks, 0), numbers(length)), live);
-  const Value own = take(ranks, chosen, 0);
-  const Value inverse = take(scatter_elements(filled(0), own, numbers(own->shape[0]), 0), ranks, 0);
-  return Values{take(x, chosen, axis), cast(chosen, DType::I64), cast(inverse, DType::I64),
-                cast(take(counts, own, 0), DType::I64)};
+  // By their keys, all NaNs are one value.
+  const Runs runs = runs_of(ordered_keys(x), axis, true);
+  const Sym count = in.sizes_of(count_true(runs.starts), {runs.order, runs.starts}).at(0);
+  auto [firsts, inverse, counts] = describe_runs(runs, count);
+  if (!in.flag("sorted", true) && count != 0) {
+    const Value order = arg_sort(firsts, 0, false);
+    inverse = take(scatter_elements(order, order, places(order, 0), 0), inverse, 0);
+    firsts = take(firsts, order, 0);
+    counts = take(counts, order, 0);
+  }
+  return Values{take(x, firsts, axis), firsts, inverse, counts};
 }
 
 /// The lower and upper bounds, along two axes, of the boxes that `order` names.
@@ -123,30 +101,17 @@ Value suppress_boxes(const Call& in) {
   };
   const Value stay = in.fixed_point(candidates, round, live);
   const Value counted = cast(ops::scan(Reduction::Sum, cast(stay, DType::I32), 2), DType::I64);
-  const Value at = swap_last_axes(coordinates_of(in, stay & ~less(setting(2), counted), {order}));
+  const Value at = coordinates_at(where_true(in, stay & ~less(setting(2), counted), {order}), stay->shape);
   if (at->count() == 0) return none;
   return ops::concat({graph::slice(at, 1, 0, 2), unsqueeze(gather_nd(order, at, 0), {1})}, 1);
 }
 
 Value compress(const Call& in) {
   const Value x = in.has("axis") ? in[0] : ops::reshape(in[0], {in[0]->count()});
-  return take(x, where_true(in, ops::reshape(in[1], {in[1]->count()})), in.integer("axis", 0));
+  return take(x, where_true(in, in[1]), in.integer("axis", 0));
 }
 
 }  // namespace
-
-Value where_true(const Call& in, Value flags, Values live) {
-  check(flags->dtype == DType::Bool, "the condition must be bool, not {}", flags->dtype);
-  const Value ones = cast(flags, DType::I32);
-  live.push_back(flags);
-  const Sym count = in.sizes_of(ops::reduce(Reduction::Sum, ones, {0}), live).at(0);
-  const Value none = graph::full(in.graph, {count + 1}, Scalar::of_int(DType::I32, 0));
-  if (count == 0) return graph::slice(none, 0, 0, 0);
-  // All the others go to a first place, which is then dropped.
-  const Value targets = ops::scan(Reduction::Sum, ones, 0) * ones;
-  return graph::slice(scatter_elements(none, targets, graph::iota(in.graph, DType::I32, flags->shape[0]), 0),
-                      0, 1, count);
-}
 
 Table filtering_table() {
   return {
