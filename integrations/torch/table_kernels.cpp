@@ -168,16 +168,31 @@ void missing(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   run_on_cpu(op, stack);
 }
 
+/// Rows that no op of PyTorch's names. The Python package calls them.
+// clang-format off
+constexpr std::array kOwnOps{
+    "treadle::align_regions(Tensor image, Tensor regions, float scale, int[] bins, int ratio, bool centred, int most) -> Tensor",
+    "treadle::align_regions_backward(Tensor gradient, int[] shape, Tensor regions, float scale, int[] bins, int ratio, "
+        "bool centred, int most) -> Tensor",
+    "treadle::deform(Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, int stride_h, int stride_w, "
+        "int pad_h, int pad_w, int dilation_h, int dilation_w, int groups, int offset_groups, bool use_mask) -> Tensor",
+    "treadle::find_runs(Tensor self, int dim, bool sort) -> (Tensor, Tensor, Tensor)",
+    "treadle::measure_runs(Tensor order, Tensor starts, int count, bool inverse, bool counts) -> (Tensor, Tensor, Tensor)",
+    "treadle::sampled_product(Tensor rows, Tensor columns, Tensor a, Tensor b) -> Tensor",
+    "treadle::sparse_product(Tensor rows, Tensor columns, Tensor values, Tensor dense, int height, bool compressed) -> Tensor",
+    "treadle::sum_paths(Tensor scores, Tensor skips) -> Tensor",
+    "treadle::suppress_once(Tensor boxes, Tensor staying, float threshold) -> Tensor"};
+// clang-format on
+
 /// Overriding a composite would lose the gradient that PyTorch derives from it, unless it has a formula too.
-/// An overload that needs a result's dtype or scales means more than its row does.
+/// An overload that needs scales means more than its row does.
 bool can_take(const c10::OperatorHandle& op) {
   return op.hasSchema() &&
          (!op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) ||
           op.hasKernelForDispatchKey(c10::DispatchKey::Autograd)) &&
          !op.schema().argumentIndexWithName("q_descale") &&
          std::ranges::none_of(op.schema().arguments(), [](const c10::Argument& x) {
-           return (x.is_out() && x.type()->kind() != c10::TypeKind::TensorType) ||
-                  (x.name() == "out_dtype" && !x.default_value());
+           return x.is_out() && x.type()->kind() != c10::TypeKind::TensorType;
          });
 }
 
@@ -199,14 +214,7 @@ void register_table_kernels() {
                  torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(handle->schema(), op)));
   }
   auto& own = *new torch::Library(torch::Library::FRAGMENT, "treadle", std::nullopt, __FILE__, __LINE__);
-  for (const char* text :
-       {"treadle::find_runs(Tensor self, int dim, bool sort) -> (Tensor, Tensor, Tensor)",
-        "treadle::measure_runs(Tensor order, Tensor starts, int count, bool inverse, bool counts) -> "
-        "(Tensor, Tensor, Tensor)",
-        "treadle::sampled_product(Tensor rows, Tensor columns, Tensor a, Tensor b) -> Tensor",
-        "treadle::sparse_product(Tensor rows, Tensor columns, Tensor values, Tensor dense, int height, bool "
-        "compressed) -> Tensor",
-        "treadle::sum_paths(Tensor scores, Tensor skips) -> Tensor"}) {
+  for (const char* text : kOwnOps) {
     const c10::FunctionSchema schema = torch::schema(text);
     own.def(text).impl(
         schema.name().c_str(),

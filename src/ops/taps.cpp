@@ -106,6 +106,30 @@ Value interpolate(Value image, Value batches, const std::vector<Taps>& axes, Fn 
   return all;
 }
 
+Value interpolation_gradient(Value gradient, const Shape& image, Value batches,
+                             const std::vector<Taps>& axes) {
+  const auto corners = corners_of(axes);
+  graph::Graph& graph = *gradient->graph;
+  Shape points = gradient->shape;
+  points.erase(points.begin() + 1);
+  points = broadcast_shapes(graph, points, corners[0].second->shape);
+  // The corners lie along a new first axis, so that one scatter serves all.
+  std::vector<Values> at(axes.size());
+  Values shares;
+  const auto laid_out = [&](Value x) { return unsqueeze(expand(x, points), {0, 2}); };
+  for (const auto& [place, weight] : corners) {
+    for (std::size_t axis = 0; axis < axes.size(); ++axis) at[axis].push_back(laid_out(place[axis]));
+    shares.push_back(laid_out(weight));
+  }
+  Values indices{batches ? unsqueeze(batches, axes_between(1, gradient->rank()))
+                         : places(graph, gradient->shape, 0, DType::I32),
+                 places(graph, gradient->shape, 1, DType::I32)};
+  for (const Values& along : at) indices.push_back(graph::stored(ops::concat(along, 0)));
+  const Value share = cast(graph::stored(ops::concat(shares, 0)), gradient->dtype);
+  return put(expand(like(gradient, 0), image), indices, where(equal(share, 0), 0, share * gradient),
+             Reduction::Sum);
+}
+
 Value grid_sample(Value image, Value grid, const GridSampling& how) {
   return narrow(interpolate(image, {}, taps_of_grid(image, grid, how)), image->dtype);
 }
@@ -118,20 +142,7 @@ Values grid_sample_gradients(Value gradient, Value image, Value grid, const Grid
     const Value slope = interpolate(image, {}, taps_of_grid(image, grid, how, axis));
     of_grid.push_back(move_axis(ops::reduce(Reduction::Sum, slope * g, {1}), 1, rank - 1));
   }
-  // The corners lie along a new first axis, so that one scatter serves all.
-  std::vector<Values> at(rank - 2);
-  Values shares;
-  const Shape points(grid->shape.begin(), grid->shape.end() - 1);
-  const auto laid_out = [&](Value x) { return unsqueeze(expand(x, points), {0, 2}); };
-  for (const auto& [place, weight] : corners_of(taps_of_grid(image, grid, how))) {
-    for (int axis = 0; axis < rank - 2; ++axis) at[axis].push_back(laid_out(place[axis]));
-    shares.push_back(laid_out(weight));
-  }
-  Values indices{places(*g->graph, g->shape, 0, DType::I32), places(*g->graph, g->shape, 1, DType::I32)};
-  for (const Values& along : at) indices.push_back(graph::stored(ops::concat(along, 0)));
-  const Value share = graph::stored(ops::concat(shares, 0));
-  const Value of_image =
-      put(expand(like(g, 0), image->shape), indices, where(equal(share, 0), 0, share * g), Reduction::Sum);
+  const Value of_image = interpolation_gradient(g, image->shape, {}, taps_of_grid(image, grid, how));
   return {narrow(of_image, image->dtype), narrow(ops::concat(of_grid, -1), grid->dtype)};
 }
 

@@ -13,6 +13,9 @@ using Taps = std::vector<std::pair<Value, Value>>;
 Value read_image(Value image, Value batches, const Values& at);
 /// Combines the weighted corners that the taps of each axis span.
 Value interpolate(Value image, Value batches, const std::vector<Taps>& axes, Fn combine = Fn::Add);
+/// That of the image, for sums.
+Value interpolation_gradient(Value gradient, const Shape& image, Value batches,
+                             const std::vector<Taps>& axes);
 
 struct GridSampling {
   int reach;  ///< The taps on each side: 0 for the nearest, 1 for a linear filter and 2 for a cubic one.

@@ -183,8 +183,8 @@ def evaluate(entry, sample, convert, backward):
         *values, places = tree_leaves(tuple(result) if isinstance(result, tuple) else result)
         dim = options.get("dim", (*arguments[TIES[entry.name] :], -1)[0])
         return [*values, first.gather(dim, places if places.dim() == first.dim() else places.unsqueeze(dim))]
-    if not backward and entry.name in SPECTRA:
-        return in_order(*tree_leaves(tuple(result) if isinstance(result, tuple) else result))
+    if entry.name in SPECTRA:
+        result = in_order(*tree_leaves(tuple(result) if isinstance(result, tuple) else result))
     if not backward and entry.name in FACTORS:
         u, values, v = (x.cpu() for x in FACTORS[entry.name](*result))
         left, right = (x.to(torch.promote_types(x.dtype, torch.float64)) for x in (u, v))
@@ -196,11 +196,8 @@ def evaluate(entry, sample, convert, backward):
     inputs = [
         x for x in tree_leaves((first, arguments, options)) if isinstance(x, torch.Tensor) and x.requires_grad
     ]
-    outputs = [
-        x
-        for x in tree_leaves(sample.output_process_fn_grad(result))
-        if isinstance(x, torch.Tensor) and x.requires_grad
-    ]
+    result = result if entry.name in SPECTRA else sample.output_process_fn_grad(result)
+    outputs = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor) and x.requires_grad]
     generator = torch.Generator().manual_seed(0)
     weights = [torch.randn(x.shape, generator=generator).to(x.device, x.dtype) for x in outputs]
     return list(torch.autograd.grad(outputs, inputs, weights, allow_unused=True)) if outputs else []

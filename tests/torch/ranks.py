@@ -64,6 +64,25 @@ def training(rank):
     print("trained")
 
 
+def joint_norms(rank):
+    torch.manual_seed(0)
+    alone = torch.nn.Sequential(torch.nn.Conv1d(3, 5, 1, bias=False), torch.nn.BatchNorm1d(5))
+    torch.nn.init.normal_(alone[1].weight)
+    shared = torch.nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(alone)).to("treadle")
+    x, gradient = torch.randn(7, 3, 6) + 2, torch.randn(7, 5, 6)
+    own = slice(2, None) if rank else slice(2)
+    got, want = shared(x[own].to("treadle")), alone(x)
+    got.backward(gradient[own].to("treadle"))
+    want.backward(gradient)
+    for parameter in shared.parameters():
+        dist.all_reduce(parameter.grad)
+    got, want = (
+        [result, *model.buffers(), *(x.grad for x in model.parameters())]
+        for model, result in ((shared, got), (alone, want[own]))
+    )
+    torch.testing.assert_close(got, want, check_device=False, rtol=1e-5, atol=1e-4)
+
+
 def dying(store, rank):
     dist.init_process_group(init_method=store, rank=rank, world_size=2)
     model = DistributedDataParallel(network())
@@ -79,5 +98,6 @@ if sys.argv[1:]:
 else:
     dist.init_process_group("gloo")
     collectives(dist.get_rank())
+    joint_norms(dist.get_rank())
     training(dist.get_rank())
     dist.destroy_process_group()

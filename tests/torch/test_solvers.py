@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from compare import same_as_cpu
 from torch import linalg
 
 EPSILON = torch.finfo(torch.float32).eps
@@ -145,6 +146,35 @@ def test_eig(kind):
     # LAPACK's vectors of these coincide too.
     if kind not in ("a Jordan block", "nilpotent", "zeros and ones", "of rank one"):
         assert linalg.cond(vectors).max() < 1000
+
+
+def test_gradients_of_eig():
+    def gradient(a):
+        values, vectors = linalg.eig(a)
+        # Neither the order of the values nor the phase of a vector matters to this.
+        loss = (vectors.abs() ** 4 * values.abs().unsqueeze(-2)).sum() + values.real.square().sum()
+        return torch.autograd.grad(loss, a)[0]
+
+    a = (torch.randn(3, 9, 9).double() + torch.arange(9).diag() * 2).requires_grad_()
+    assert_near(gradient(a.detach().float().to("treadle").requires_grad_()).cpu(), gradient(a), 100)
+
+
+@pytest.mark.parametrize("side", [5, 70])
+def test_complex_systems(side):
+    a, b = (torch.randn(2, side, n, dtype=torch.cfloat) for n in (side, 3))
+    a += torch.eye(side) * side**0.5 * 3j
+    same_as_cpu(
+        lambda a, b: (
+            linalg.solve(a, b),
+            linalg.solve(a, b[..., 0]),
+            linalg.solve(a.mH, b.mT, left=False),
+            linalg.inv(a),
+        ),
+        a,
+        b,
+    )
+    with pytest.raises(linalg.LinAlgError, match="singular"):
+        linalg.inv(torch.ones(side, side, dtype=torch.cfloat, device="treadle"))
 
 
 def test_eigenvalues_of_a_badly_scaled_matrix():

@@ -8,7 +8,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
-from treadle._pytorch import alignment, composites, data_dependent, layers, matrices
+from treadle._pytorch import alignment, composites, data_dependent, layers, matrices, running
 
 _Function = Callable[..., Any]
 _library = torch.library.Library("aten", "IMPL")
@@ -86,7 +86,7 @@ def _is_plain(op: object) -> TypeGuard[OpOverload]:
 
 
 def register() -> None:
-    for module in (alignment, composites, data_dependent, layers, matrices):
+    for module in (alignment, composites, data_dependent, layers, matrices, running):
         for name, function in module.OPS.items():
             packet, _, only = name.partition(".")
             for op in filter(_is_plain, _overloads(packet)):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from treadle._core import Error
-from treadle._pytorch import decompositions, device_module, sparse
+from treadle._pytorch import decompositions, device_module, sparse, vision
 from treadle._pytorch.adapter import adapter
 
 
@@ -55,6 +55,7 @@ def register(name: str, driver: str) -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     sparse.register()
     decompositions.register()
+    vision.register()
     _route_plain_compile(name)
     _profile_with_events(name)
     torch.distributed.Backend.default_device_backend_map[name] = "gloo"

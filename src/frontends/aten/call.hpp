@@ -109,6 +109,8 @@ Table cell_table();
 Table window_table();
 Table optimizer_table();
 Table solver_table();
+Table detection_table();
+Table fake_quantization_table();
 /// The ops that make complex tensors, or take nothing else.
 Table fourier_table();
 /// The ops that PyTorch itself does for eager tensors, such as views. Graphs need rows for them.

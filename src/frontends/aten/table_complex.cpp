@@ -240,7 +240,8 @@ Argument call_complex(std::string_view op, Call& in, const Row& real_row) {
     return merged;
   }();
   check(in.text("rounding_mode").empty(), "a complex quotient cannot be rounded");
-  if (kReady.contains(op) || op.starts_with("sym_")) return real_row(in);
+  if (kReady.contains(op) || op.starts_with("sym_") || op == "_linalg_solve_ex" || op == "linalg_inv_ex")
+    return real_row(in);
   if (op == "copy" || op == "_to_copy") return converted(in, real_row);
   if (op == "linalg_vector_norm" || op == "norm") return of_moduli(in, real_row);
   if (op == "linalg_cross") return bilinear(in, real_row, "self", "other");

@@ -166,6 +166,42 @@ Argument batch_norm_backward(Call& in) {
            per_channel(g * normalized), per_channel(g)});
 }
 
+// SyncBatchNorm's steps, between which the ranks exchange their sums.
+
+Argument batch_statistics(Call& in) {
+  const Integers axes = all_but_channels(in[0]);
+  const Normalized norm = normalize(in[0], axes, in.real("eps"), true, {}, {});
+  return Values{squeeze(norm.mean, axes), squeeze(norm.inverse_deviation, axes)};
+}
+
+Value centred(const Call& in) { return widen(in["input"]) - channels(in, "mean"); }
+Value factor_of(const Call& in) {
+  return in.has("weight") ? channels(in, "invstd") * channels(in, "weight") : channels(in, "invstd");
+}
+
+Argument apply_statistics(Call& in) {
+  in.follow(in.argument(0));
+  const Value scaled = centred(in) * factor_of(in);
+  return narrow(in.has("bias") ? scaled + channels(in, "bias") : scaled, in[0]->dtype);
+}
+
+Argument gradient_sums(Call& in) {
+  const Integers axes = all_but_channels(in["input"]);
+  const Value plain = squeeze(sum(widen(in[0]), axes), axes);
+  const Value weighted = squeeze(sum(widen(in[0]) * centred(in), axes), axes);
+  return Values{plain, weighted, narrow(weighted * in.as("invstd", plain->dtype), parameter_dtype(in)),
+                narrow(plain, parameter_dtype(in))};
+}
+
+Argument gradient_from_sums(Call& in) {
+  in.follow(in.argument("input"));
+  const Value g = widen(in[0]);
+  const Value count = sum(cast(ops::reshape(in["count"], {-1}), g->dtype), {0});
+  const Value slope = channels(in, "sum_dy_xmu") / count * channels(in, "invstd") * channels(in, "invstd");
+  return narrow((g - channels(in, "sum_dy") / count - centred(in) * slope) * factor_of(in),
+                in["input"]->dtype);
+}
+
 }  // namespace
 
 Table norm_table() {
@@ -175,6 +211,10 @@ Table norm_table() {
       {"_native_batch_norm_legit", batch_norm_in_place},
       {"_native_batch_norm_legit_functional", batch_norm_values},
       {"_native_batch_norm_legit_no_training", batch_norm_in_place},
+      {"batch_norm_backward_elemt", gradient_from_sums},
+      {"batch_norm_backward_reduce", gradient_sums},
+      {"batch_norm_elemt", apply_statistics},
+      {"batch_norm_stats", batch_statistics},
       {"native_batch_norm", batch_norm_in_place},
       {"native_batch_norm_backward", batch_norm_backward},
       {"native_group_norm", group_norm},

@@ -15,8 +15,18 @@ Value product_of(Value a, Value b, int left_rank, int right_rank) {
   return matmul(a, b);
 }
 
+/// In the dtype that "out_dtype" asks for.
+Value operand(const Call& in, Key key) {
+  if (!in.has("out_dtype")) return in[key];
+  const DType to = supported_dtype(in.integer("out_dtype"));
+  check(
+      to == in[key]->dtype || (to == DType::F32 && is_float(in[key]->dtype) && size_of(in[key]->dtype) == 2),
+      "a product of {} cannot give {}", in[key]->dtype, to);
+  return cast(in[key], to);
+}
+
 Row plain(int left_rank, int right_rank) {
-  return [=](Call& in) { return product_of(in[0], in[1], left_rank, right_rank); };
+  return [=](Call& in) { return product_of(operand(in, 0), operand(in, 1), left_rank, right_rank); };
 }
 
 /// With a beta of 0 the addend is not read, so its NaNs do not spread.
@@ -25,7 +35,7 @@ Value with_addend(const Call& in, Value product) {
     return in.is(factor, 1) ? x : narrow(widen(x) * in.as(factor, computed_as(x->dtype)), x->dtype);
   };
   const Value sum =
-      in.is("beta", 0) ? scaled(product, "alpha") : scaled(product, "alpha") + scaled(in[0], "beta");
+      in.is("beta", 0) ? scaled(product, "alpha") : scaled(product, "alpha") + scaled(operand(in, 0), "beta");
   check(sum->rank() == product->rank() && !proves_less(product->count(), sum->count()),
         "shape {} cannot be added to a product of shape {}", shape_text(in[0]->shape),
         shape_text(product->shape));
@@ -33,7 +43,9 @@ Value with_addend(const Call& in, Value product) {
 }
 
 Row added(int left_rank, int right_rank) {
-  return [=](Call& in) { return with_addend(in, product_of(in[1], in[2], left_rank, right_rank)); };
+  return [=](Call& in) {
+    return with_addend(in, product_of(operand(in, 1), operand(in, 2), left_rank, right_rank));
+  };
 }
 
 Argument add_batches(Call& in) {
@@ -77,6 +89,13 @@ Argument product_of_bytes(Call& in) {
   check(in[0]->rank() == 2 && in[1]->rank() == 2 && size_of(in[0]->dtype) == 1 && in[1]->dtype == DType::I8,
         "expected two matrices of int8");
   return matmul(cast(in[0], DType::I32), cast(in[1], DType::I32));
+}
+
+Argument product_with_bytes(Call& in) {
+  check(in[1]->dtype == DType::I8 && in[2]->rank() == 1,
+        "expected weights of int8, and a scale for each row");
+  const Value sums = product_of(widen(in[0]), swap_last_axes(cast(in[1], computed_as(in[0]->dtype))), 2, 2);
+  return narrow(sums * cast(in[2], sums->dtype), in[0]->dtype);
 }
 
 Argument sparse_product(Call& in) {
@@ -149,6 +168,7 @@ Table product_table() {
       {"_scaled_dot_product_flash_attention_for_cpu_backward", attend_backward},
       {"_scaled_dot_product_fused_attention_overrideable", attend(9, 6, false)},
       {"_scaled_dot_product_fused_attention_overrideable_backward", attend_backward},
+      {"_weight_int8pack_mm", product_with_bytes},
       {"addbmm", add_batches},
       {"addmm", added(2, 2)},
       {"addmv", added(2, 1)},

@@ -56,16 +56,59 @@ Values unpacked(const Call& in, const Lu& a, bool with_factors, bool with_pivots
           with_factors ? upper_part(a.factors) : nothing(in)};
 }
 
-Values solve(const Call& in) {
-  const Value a = in[0];
-  const Value b = in[1];
-  const Lu factors = lu(a);
-  const bool vectors = b->rank() == 1 || b->shape == Shape(a->shape.begin(), a->shape.end() - 1);
+struct Solution {
+  Complex x;
+  Value info;
+};
+
+/// By the real system of twice the size.
+Solution solve_complex(const Complex& a, const Complex& b) {
+  const int64_t n = side_of(a.real);
+  const Lu both =
+      lu(ops::concat({ops::concat({a.real, -a.imaginary}, -1), ops::concat({a.imaginary, a.real}, -1)}, -2));
+  const Value x = lu_solve(both, ops::concat({b.real, b.imaginary}, -2));
+  const Value info = singular(both);
+  return {{rows(x, 0, n), rows(x, n, 2 * n)}, minimum(info, like(info, static_cast<double>(n)))};
+}
+
+Complex parts_of(const Call& in, Key key) {
+  const Argument& z = in.argument(key);
+  check(z.imaginary != nullptr, "A and B must have the same dtype, but only one is complex");
+  return {z.tensor, z.imaginary->tensor};
+}
+
+Argument with_first(const Complex& first, const Values& rest) {
+  Argument results = rest;
+  results.items.emplace(results.items.begin(), first);
+  return results;
+}
+
+Argument solve(const Call& in) {
+  const bool vectors =
+      in[1]->rank() == 1 || in[1]->shape == Shape(in[0]->shape.begin(), in[0]->shape.end() - 1);
   const bool right = !in.flag("left");
   check(!vectors || !right, "with left=False, B must be matrices");
-  const Value x = lu_solve(factors, turned_if(right, vectors ? unsqueeze(b, {-1}) : b), right);
-  return {vectors ? squeeze(x, {-1}) : turned_if(right, x), factors.factors, factors.pivots + 1,
-          singular(factors)};
+  const auto as_columns = [&](Value b) { return turned_if(right, vectors ? unsqueeze(b, {-1}) : b); };
+  const auto as_given = [&](Value x) { return vectors ? squeeze(x, {-1}) : turned_if(right, x); };
+  if (in.is_complex()) {
+    const auto [x, info] = solve_complex(parts_of(in, 0).moved([&](Value a) { return turned_if(right, a); }),
+                                         parts_of(in, 1).moved(as_columns));
+    // There are no complex factors to keep for the gradient.
+    return with_first(x.moved(as_given), {nothing(in), in.full({0}, DType::I32, 0), info});
+  }
+  const Lu factors = lu(in[0]);
+  return Values{as_given(lu_solve(factors, as_columns(in[1]), right)), factors.factors, factors.pivots + 1,
+                singular(factors)};
+}
+
+Argument invert(const Call& in) {
+  const Value one = identity_for(in[0]);
+  if (in.is_complex()) {
+    const auto [x, info] = solve_complex(parts_of(in, 0), {one, expand(like(one, 0), one->shape)});
+    return with_first(x, {info});
+  }
+  const Lu a = lu(in[0]);
+  return Values{lu_solve(a, one), singular(a)};
 }
 
 Values solve_with_lu(const Call& in) {
@@ -167,7 +210,7 @@ Table solver_table() {
       {"linalg_cholesky_ex", cholesky_factor},
       {"linalg_eig", [](Call& in) { return spectrum(in, true); }},
       {"linalg_householder_product", [](Call& in) { return Values{reflect({in[0], in[1]}, identity(in[0], sides_of(in[0])))}; }},
-      {"linalg_inv_ex", [](Call& in) { const Lu a = lu(in[0]); return Values{lu_solve(a, identity_for(in[0])), singular(a)}; }},
+      {"linalg_inv_ex", invert},
       {"linalg_ldl_factor_ex", indefinite_factors},
       {"linalg_ldl_solve", [](Call& in) { return Values{ldl_solve({in[0], cast(in[1], DType::I32)}, in[2])}; }},
       {"linalg_lu", [](Call& in) { return unpacked(in, lu(in[0], in.flag("pivot")), true, in.flag("pivot")); }},

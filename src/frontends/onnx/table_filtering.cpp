@@ -1,7 +1,7 @@
 // Ops that keep some elements, so that the size of their result may depend on data.
 #include "base/check.hpp"
 #include "frontends/onnx/call.hpp"
-#include "ops/functions.hpp"
+#include "ops/detection.hpp"
 
 namespace treadle::onnx {
 namespace {
@@ -60,8 +60,6 @@ Values box_bounds(const Call& in, Value order) {
   return bounds;
 }
 
-/// A box stays unless a better one that stays overlaps it. Applying that rule to all at once, until nothing
-/// changes, takes as many rounds as the longest chain of overlaps.
 Value suppress_boxes(const Call& in) {
   in.ranked(0, 3);
   const Value scores = widen(in.ranked(1, 3));
@@ -81,24 +79,10 @@ Value suppress_boxes(const Call& in) {
   }
 
   const Values bounds = box_bounds(in, order);
-  const auto own = [](Value x) { return unsqueeze(x, {3}); };
-  const auto other = [](Value x) { return unsqueeze(x, {2}); };
-  const auto common = [&](int i) {
-    return relu(minimum(own(bounds[i + 1]), other(bounds[i + 1])) -
-                maximum(own(bounds[i]), other(bounds[i])));
-  };
-  const auto area = [&](const auto& of) {
-    return (of(bounds[1]) - of(bounds[0])) * (of(bounds[3]) - of(bounds[2]));
-  };
-  const Value both = common(0) * common(2);
-  const Value overlaps =
-      less(setting(3) ? setting(3) : like(both, 0), quotient(both, area(own) + area(other) - both)) &
-      less(places(both, 3), places(both, 2));
+  const Value threshold = setting(3) ? setting(3) : like(bounds[0], 0);
   Values live = bounds;
   live.insert(live.end(), {order, candidates});
-  const auto round = [&](Value staying) {
-    return candidates & ~squeeze(ops::reduce(Reduction::Max, overlaps & other(staying), {3}), {3});
-  };
+  const auto round = [&](Value staying) { return candidates & unsuppressed(bounds, staying, threshold); };
   const Value stay = in.fixed_point(candidates, round, live);
   const Value counted = cast(ops::scan(Reduction::Sum, cast(stay, DType::I32), 2), DType::I64);
   const Value at = coordinates_at(where_true(in, stay & ~less(setting(2), counted), {order}), stay->shape);
