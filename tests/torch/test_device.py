@@ -135,6 +135,29 @@ def test_transformer_fast_paths():
     )
 
 
+@pytest.mark.parametrize("lengths", [[6, 3, 1], [4, 2, 4], "padded at the start"], ids=str)
+@torch.no_grad()
+def test_an_encoder_leaves_out_padding(lengths):
+    padding = (
+        torch.eye(3, 6).bool()
+        if isinstance(lengths, str)
+        else torch.arange(6) >= torch.tensor(lengths)[:, None]
+    )
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 2).eval()
+    same_as_cpu(lambda m, x, mask: m(x, src_key_padding_mask=mask), model, torch.randn(3, 6, 16), padding)
+
+
+def test_sparse_gradients_of_bags():
+    def gradient(bags, indices):
+        bags(indices).square().sum().backward()
+        assert bags.weight.grad.is_sparse
+        return bags.weight.grad.to_dense()
+
+    same_as_cpu(
+        gradient, nn.EmbeddingBag(9, 4, sparse=True, padding_idx=0), torch.tensor([[1, 2, 1], [0, 7, 2]])
+    )
+
+
 def test_moving_a_module_keeps_tied_weights():
     model = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5))
     model[1].weight = model[0].weight

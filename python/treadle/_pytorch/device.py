@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from treadle._core import Error
-from treadle._pytorch import decompositions, device_module, sparse, vision
+from treadle._pytorch import decompositions, device_module, nested, sparse, vision
 from treadle._pytorch.adapter import adapter
 
 
@@ -54,6 +54,7 @@ def register(name: str, driver: str) -> None:
     torch._register_device_module(name, device_module)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     sparse.register()
+    nested.register()
     decompositions.register()
     vision.register()
     _route_plain_compile(name)

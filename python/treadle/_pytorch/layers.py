@@ -108,12 +108,14 @@ def embedding_bag(
 def embedding_bag_backward(
     output: Tensor,
     indices: Tensor,
+    offsets: Tensor,
     bags: Tensor,
     sizes: Tensor,
     winners: Tensor,
     rows: int,
     scale_by_frequency: bool,
     mode: int,
+    sparse: bool,
     weights: Tensor | None,
     padding: int = -1,
 ) -> Tensor:
@@ -124,8 +126,8 @@ def embedding_bag_backward(
     shares = (output / sizes.clamp(min=1)[:, None] if mode == 1 else output)[bags] * (
         1 if weights is None else weights[:, None]
     )
-    result: Tensor = torch.ops.aten.embedding_dense_backward(
-        shares, indices, rows, padding, scale_by_frequency
+    result: Tensor = torch.ops.aten.embedding_backward(
+        shares, indices, rows, padding, scale_by_frequency, sparse
     )
     return result
 
@@ -140,12 +142,6 @@ def _bag_weights_backward(
     padding: int = -1,
 ) -> Tensor:
     return (output[bags] * table[indices]).sum(1).where(indices != padding, 0)
-
-
-def _bag_backward(output: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Any:
-    dense = list(rest)
-    sparse = dense.pop(6)
-    return NotImplemented if sparse else embedding_bag_backward(output, indices, *dense)
 
 
 def _normed_weight(direction: Tensor, length: Tensor, norms: Tensor) -> Tensor:
@@ -172,7 +168,7 @@ def embedding_renorm_(table: Tensor, indices: Tensor, max_norm: float, p: float)
 
 OPS: dict[str, Callable[..., Any]] = {
     "_embedding_bag": embedding_bag,
-    "_embedding_bag_backward": _bag_backward,
+    "_embedding_bag_backward": embedding_bag_backward,
     "_embedding_bag_forward_only": embedding_bag,
     "_embedding_bag_per_sample_weights_backward": _bag_weights_backward,
     "_native_multi_head_attention": multi_head_attention,

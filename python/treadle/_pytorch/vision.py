@@ -12,9 +12,7 @@ _library = torch.library.Library("torchvision", "IMPL")
 
 def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     if scores.dim() != 1 or boxes.shape != (len(scores), 4):
-        raise RuntimeError(
-            f"nms: boxes of shape {list(boxes.shape)} and scores of shape {list(scores.shape)} must be [n, 4] and [n]"
-        )
+        raise RuntimeError(f"nms: expected [n, 4] and [n], not {list(boxes.shape)} and {list(scores.shape)}")
     order = scores.argsort(descending=True, stable=True)
     boxes, staying = boxes[order], torch.ones_like(order, dtype=torch.bool)
     while not (after := torch.ops.treadle.suppress_once(boxes, staying, threshold)).equal(staying):
