@@ -105,24 +105,27 @@ std::optional<int> run(const std::vector<std::string>& words, const fs::path& me
 }
 
 bool returns_from(const std::function<void()>& call) {
-  // The handler may not allocate, as the first use of other thread-local storage would.
-  [[gnu::tls_model("initial-exec")]] static thread_local sigjmp_buf* landing = nullptr;
+  // The handler may not allocate, as a thread's first use of a `thread_local` would.
+  static pthread_key_t landing;
   static struct sigaction earlier{};
   static std::once_flag installed;
   std::call_once(installed, [] {
+    pthread_key_create(&landing, nullptr);
     struct sigaction own{};
     own.sa_flags = SA_NODEFER;
     own.sa_handler = [](int) {
-      if (landing != nullptr) siglongjmp(*landing, 1);
+      if (void* place = pthread_getspecific(landing)) siglongjmp(*static_cast<sigjmp_buf*>(place), 1);
       sigaction(SIGABRT, &earlier, nullptr);
       raise(SIGABRT);
     };
     sigaction(SIGABRT, &own, &earlier);
   });
-  sigjmp_buf here;
-  const std::unique_ptr<sigjmp_buf, void (*)(sigjmp_buf*)> entered(landing = &here,
-                                                                   [](sigjmp_buf*) { landing = nullptr; });
-  if (sigsetjmp(here, 0) != 0) return false;
+  struct Landing {
+    Landing() { pthread_setspecific(landing, &place); }
+    ~Landing() { pthread_setspecific(landing, nullptr); }
+    sigjmp_buf place;
+  } here;
+  if (sigsetjmp(here.place, 0) != 0) return false;
   call();
   return true;
 }

@@ -39,8 +39,13 @@ def _from_mask(x: Tensor, present: Tensor, mask_check: bool = True) -> Any:
 
 
 def _padded(x: Any, padding: float, size: Sequence[int] | None = None) -> Tensor:
+    if x.dim() != 3:
+        raise NotImplementedError(f"Treadle pads only nested tensors of 3 axes, not {x.dim()}")
     lengths, width = x._nested_tensor_size()[:, 0], x.size(2)
-    present = _present(lengths, size[1] if size else int(lengths.max()))
+    least = [len(lengths), int(lengths.max()), width]
+    if size and (list(size[::2]) != least[::2] or size[1] < least[1]):
+        raise NotImplementedError(f"Treadle pads {least} only to a greater length, not to {list(size)}")
+    present = _present(lengths, (size or least)[1])
     rows: Tensor = x.values().view(-1, width)
     # Padding reads a further row.
     places = (present.flatten().cumsum(0).view(present.shape) - 1).where(present, len(rows))
