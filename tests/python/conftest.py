@@ -19,7 +19,7 @@ def private_cache():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Leaves to conformance the cases, drivers and targets whose turn it is not."""
-    cases = {}
+    tests = {}
     for item in items:
         if (mark := item.get_closest_marker("in_turns")) is None:
             continue
@@ -28,10 +28,12 @@ def pytest_collection_modifyitems(items):
             (others.pop("driver"), DRIVERS) if "driver" in others else (others.pop("target"), TARGETS)
         )
         turns = [x for x in kinds if x not in mark.kwargs.get("always", ())]
-        seen = cases.setdefault((item.function, *map(id, others.values())), len(cases))
+        first, cases = tests.setdefault(item.function, (len(tests), {}))
+        seen = cases.setdefault(tuple(map(id, others.values())), len(cases))
         number, skipped = divmod(seen, mark.kwargs.get("every", 1))
         # The shift keeps cases that come in a cycle, such as dtypes, from staying with one.
-        if skipped or (own in turns and own != turns[(number + number // len(turns)) % len(turns)]):
+        turn = turns[(first + number + number // len(turns)) % len(turns)]
+        if skipped or (own in turns and own != turn):
             item.add_marker("conformance")
 
 

@@ -26,9 +26,9 @@ def gradients(dtype, queries, keys, width, dynamic=False):
     )
 
 
+@pytest.mark.in_turns(always=DRIVERS[:1], every=3)
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("sizes", [(128, 192, 32), (77, 45, 24)], ids=str)
-@pytest.mark.in_turns(always=DRIVERS[:1])
 def test_gradients(sizes, dynamic, target):
     g, outputs = gradients(f16, *sizes, dynamic)
     compiled = check(g, outputs, target, steps=4)

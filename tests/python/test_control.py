@@ -52,6 +52,7 @@ def test_non_zero_with_changing_counts(driver):
         np.testing.assert_array_equal(*model.run({"x0": x}).values(), np.nonzero(x))
 
 
+@pytest.mark.in_turns
 @pytest.mark.parametrize("dtype", [f32, np.int64])
 def test_unique_at_changing_lengths(dtype, driver):
     g = Graph()

@@ -39,6 +39,7 @@ def check_calls(content, module, calls, steps=8):
                 assert_close(got.numpy(), want.numpy(), steps)
 
 
+@pytest.mark.in_turns
 def test_a_cache_with_dynamic_shapes(driver):
     calls = stateful.Cache.calls()
     content, others = lowered(stateful.Cache(), calls[0], stateful.Cache.shapes(), driver.driver)
@@ -58,7 +59,7 @@ def test_what_is_not_taken_stays_with_executorch():
     check_calls(content, Mixed(), [(torch.randn(rows, 8),) for rows in (9, 1, 4)])
 
 
-@pytest.mark.parametrize("name", ["gpt2-sdpa", "bert-eager"])
+@pytest.mark.parametrize("name", ["gpt2-sdpa", pytest.param("bert-eager", marks=pytest.mark.conformance)])
 def test_a_transformer_is_wholly_delegated_and_fused(name, tmp_path):
     module = test_exports.build(name)
     calls = [test_exports.example(name, batch, length, "float32") for batch, length in ((2, 12), (1, 7))]

@@ -152,7 +152,14 @@ def test_what_cannot_be_exported(forward, text, path):
 
 @pytest.mark.parametrize(
     ("family", "where"),
-    [("gpt2", "chromium"), ("qwen2", "vulkan"), ("gemma2", "webgpu"), ("mixtral", "vulkan")],
+    [
+        ("gpt2", "chromium"),
+        ("qwen2", "vulkan"),
+        *(
+            pytest.param(*x, marks=pytest.mark.conformance)
+            for x in (("gemma2", "webgpu"), ("mixtral", "vulkan"))
+        ),
+    ],
 )
 def test_a_decoder_goes_on_from_its_cache(family, where, tmp_path, path):
     module, tokens = decoders.seeded(family), decoders.prompt(30)

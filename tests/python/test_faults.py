@@ -191,6 +191,7 @@ def heap_bytes():
     return counts[4] + counts[7]
 
 
+@pytest.mark.in_turns
 @pytest.mark.parametrize("runs", [3_000, pytest.param(100_000, marks=pytest.mark.conformance)])
 def test_memory_stays_flat_as_shapes_change(runs, driver):
     g = Graph()

@@ -12,7 +12,7 @@ import torch
 import transformers
 import treadle
 from decoders import FAMILIES, VOCABULARY, check_steps, logits_of, prompt, seeded
-from harness import DRIVERS, TARGETS, validate_spirv
+from harness import DRIVERS, EVERY_FEATURE, TARGETS, Target, validate_spirv
 
 
 @pytest.fixture(scope="module")
@@ -40,13 +40,14 @@ def launches(model):
     return sum(len(group.variants[0]) for group in model.inspect().groups)
 
 
+@pytest.mark.in_turns(every=3)
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.in_turns
 def test_family_matches_transformers_past_its_window(family, saved, driver):
     original, folder = saved(family)
     check(load(folder, driver), functools.partial(logits_of, original), [prompt(5)], count=6)
 
 
+@pytest.mark.in_turns(always=[Target("webgpu", EVERY_FEATURE)])
 @pytest.mark.parametrize("target", [x for x in TARGETS if x.disable], ids=str)
 def test_with_fewer_features(target, saved):
     original, folder = saved("qwen2")
@@ -58,6 +59,7 @@ def test_with_fewer_features(target, saved):
     )
 
 
+@pytest.mark.in_turns
 @pytest.mark.parametrize(("family", "lengths"), [("qwen2", (1, 140, 7)), ("qwen3_moe", (3, 1, 40, 9, 2, 5))])
 def test_batch_of_different_lengths(family, lengths, saved, driver):
     original, folder = saved(family)
@@ -186,10 +188,10 @@ def test_onnx_decoder_with_plain_ops(tmp_path):
         )
 
 
+@pytest.mark.in_turns(every=2)
 @pytest.mark.parametrize(
     "settings", [{"temperature": 2.0}, {"top_k": 5}, {"temperature": 0.7, "top_k": 9, "top_p": 0.8}], ids=str
 )
-@pytest.mark.in_turns
 def test_draws_follow_the_distribution(settings, saved, driver):
     original, folder = saved("llama")
     scores = torch.from_numpy(logits_of(original, [7])) / settings.get("temperature", 1)

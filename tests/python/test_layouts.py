@@ -18,12 +18,12 @@ def exported_group_norm(g, x, channels, groups, dtype):
     return g.Add(g.Mul(g.Reshape(normed, g.Shape(x)), scale), bias)
 
 
+@pytest.mark.in_turns(every=3)
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 @pytest.mark.parametrize(
     ("channels", "groups", "side", "dtype"),
     [(32, 4, 9, f16), (60, 6, 7, f32), (24, 1, 5, f32), (16, 4, 70, f16), (20, 2, 67, f32), (8, 8, 150, f32)],
 )
-@pytest.mark.in_turns
 def test_group_norm_is_one_group(channels, groups, side, dtype, dynamic, driver):
     g = Graph()
     x = g.input(normal(2, 8, side, side + 1, dtype=dtype), ["n", 8, "h", "w"] if dynamic else None)

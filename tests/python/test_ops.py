@@ -43,24 +43,25 @@ def check_case(case, target, dynamic):
         assert dtype == floats[0]
 
 
-@pytest.mark.in_turns(always=DRIVERS)
+@pytest.mark.in_turns(always=DRIVERS[:1])
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_op(case, target):
     check_case(case, target, dynamic=False)
 
 
-@pytest.mark.in_turns
+@pytest.mark.in_turns(every=2)
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_op_with_dynamic_shapes(case, driver):
     check_case(case, driver, dynamic=True)
 
 
+@pytest.mark.in_turns
 @pytest.mark.parametrize("case", LANGUAGE_CASES, ids=str)
-@pytest.mark.in_turns(always=DRIVERS)
 def test_language_op(case, target):
     check_case(case, target, dynamic=False)
 
 
+@pytest.mark.in_turns
 @pytest.mark.parametrize("case", FURTHER_CASES, ids=str)
 def test_further_op(case, driver):
     check_case(case, driver, dynamic=False)
@@ -84,7 +85,7 @@ def through_files(every):
     ]
 
 
-@pytest.mark.parametrize(("case", "target", "dynamic"), through_files(every=13))
+@pytest.mark.parametrize(("case", "target", "dynamic"), through_files(every=29))
 def test_op_through_a_file(case, target, dynamic):
     try:
         check_case(case, target, dynamic)

@@ -13,6 +13,7 @@ import treadle
 from harness import DRIVERS, integers, load, onnxruntime_cpu, provider_session
 
 
+@pytest.mark.in_turns
 def test_minilm_embeddings(driver):
     inputs = sentence_search.tokenize([sentence_search.QUERY, *sentence_search.SENTENCES])
     (got,) = load(sentence_search.model_path(), driver).run(inputs).values()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import DRIVERS, Graph, check, f16, f32, kernel_names, normal
+from harness import Graph, check, f16, f32, kernel_names, normal
 
 REDUCE = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 OPS = [*(f"Reduce{name}" for name in REDUCE), "ArgMin", "ArgMax"]
@@ -35,9 +35,9 @@ def reduce(g, op, x, axis, **attributes):
     return getattr(g, op)(x, np.array([axis]), **attributes)
 
 
+@pytest.mark.in_turns
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("op", OPS)
-@pytest.mark.in_turns(always=DRIVERS[:1])
 def test_strategy(op, strategy, target):
     shape, axis, kernel = STRATEGIES[strategy]
     g = Graph()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import CHROMIUM, DRIVERS, Graph, f16, f32, i32, i64, integers, load, normal
+from harness import CHROMIUM, Graph, f16, f32, i32, i64, integers, load, normal
 from op_table import Case, In, floats, ints, vector
 from test_ops import check_case
 
@@ -48,14 +48,14 @@ ROW_CASES = [
 each_case = pytest.mark.parametrize("case", ROW_CASES, ids=str)
 
 
+@pytest.mark.in_turns
 @each_case
-@pytest.mark.in_turns(always=DRIVERS[:1])
 def test_rows(case, target):
     check_case(case, target, dynamic=False)
 
 
+@pytest.mark.in_turns(every=3)
 @each_case
-@pytest.mark.in_turns
 def test_rows_of_dynamic_length(case, driver):
     check_case(case, driver, dynamic=True)
 

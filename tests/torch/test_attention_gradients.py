@@ -44,8 +44,16 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
-@pytest.mark.parametrize(("sizes", "options"), CASES.values(), ids=CASES)
+@pytest.mark.parametrize(
+    ("sizes", "options", "dtype"),
+    [
+        pytest.param(
+            *case, dtype, id=f"{name}-{dtype}", marks=() if number % 3 == turn else pytest.mark.conformance
+        )
+        for number, (name, case) in enumerate(CASES.items())
+        for turn, dtype in enumerate(TOLERANCES)
+    ],
+)
 def test_gradients(sizes, options, dtype):
     tensors = [x.to(dtype) for x in inputs(*sizes)]
     want = results(tensors, "cpu", torch.float64, **options)
