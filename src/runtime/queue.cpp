@@ -1,6 +1,7 @@
 #include "runtime/queue.hpp"
 
 #include <algorithm>
+#include <treadle/error.hpp>
 #include <utility>
 
 namespace treadle::runtime {
@@ -74,7 +75,10 @@ void Queue::finish(drivers::Transfers uploads, drivers::Transfers downloads) {
 void Queue::close() {
   const std::scoped_lock lock(starting_);
   closed_ = true;
-  wait_until_at_most(0);
+  try {
+    wait_until_at_most(0);
+  } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): a lost device has no work to wait for.
+  }
 }
 
 void Queue::serve() {

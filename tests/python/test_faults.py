@@ -81,6 +81,20 @@ def test_a_lost_device(name, when, start, failing):
 
 
 @each_driver
+def test_pytorch_ends_cleanly_on_a_lost_device(name, start, failing):
+    script = """
+        import torch, treadle.torch
+        x = torch.ones(3).to("treadle")
+        assert (x + 1).tolist() == [2, 2, 2]
+        ctypes.c_int.in_dll(ctypes.CDLL(os.environ["FAILING"]), "lost").value = 2
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match="device is lost"):
+                (x + 1).tolist()
+    """
+    assert start(script, TREADLE_DRIVER=name, **failing).wait(300) == 0
+
+
+@each_driver
 def test_a_device_that_is_lost_under_many_threads(name, start, failing):
     script = """
         from concurrent.futures import ThreadPoolExecutor
