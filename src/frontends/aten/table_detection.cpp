@@ -1,4 +1,5 @@
-// torchvision's ops. Those under Treadle's name need a wait for the device around them, which Python makes.
+// torchvision's ops. Eager mode reaches them under Treadle's names, since torchvision may not be imported
+// yet, and since suppression and alignment need waits for the device, which Python makes.
 #include "frontends/aten/call.hpp"
 #include "ops/detection.hpp"
 
