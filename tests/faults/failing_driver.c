@@ -3,6 +3,8 @@
 #include <string.h>
 #include <vulkan/vulkan.h>
 
+/// At 1 the device is lost, and at 2 it still takes work. Above that its work stalls, and each look at it
+/// counts down.
 int lost = 0;
 /// How many more allocations succeed, or -1 for all.
 int allocations_left = -1;
@@ -24,6 +26,8 @@ static VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo* work, 
   return lost == 1 ? VK_ERROR_DEVICE_LOST : real_submit(queue, count, work, fence);
 }
 
+static int stalls(void) { return lost > 2 && lost--; }
+
 /// A lost device runs nothing more, so its user may free what the work uses.
 static VkResult stop(VkDevice device) {
   ((PFN_vkDeviceWaitIdle)real_lookup(device, "vkDeviceWaitIdle"))(device);
@@ -31,11 +35,17 @@ static VkResult stop(VkDevice device) {
 }
 
 static VkResult status(VkDevice device, VkFence fence) {
+  if (stalls()) return VK_NOT_READY;
   return lost ? stop(device) : real_status(device, fence);
 }
 
 static VkResult counter(VkDevice device, VkSemaphore semaphore, uint64_t* value) {
-  return lost ? stop(device) : real_counter(device, semaphore, value);
+  static uint64_t reached = 0;
+  const VkResult result = stalls() ? VK_SUCCESS
+                          : lost   ? stop(device)
+                                   : real_counter(device, semaphore, &reached);
+  *value = reached;
+  return result;
 }
 
 #define REPLACE(function, own, kept)  \

@@ -67,7 +67,7 @@ def failing(tmp_path_factory):
 
 
 @each_driver
-@pytest.mark.parametrize("when", ["1", "2"], ids=["on submission", "during work"])
+@pytest.mark.parametrize("when", [1, 2, 50], ids=["before submission", "on submission", "during the wait"])
 def test_a_lost_device(name, when, start, failing):
     script = f"""
         check(5)
@@ -86,7 +86,7 @@ def test_pytorch_ends_cleanly_on_a_lost_device(name, start, failing):
         import torch, treadle.torch
         x = torch.ones(3).to("treadle")
         assert (x + 1).tolist() == [2, 2, 2]
-        ctypes.c_int.in_dll(ctypes.CDLL(os.environ["FAILING"]), "lost").value = 2
+        ctypes.c_int.in_dll(ctypes.CDLL(os.environ["FAILING"]), "lost").value = 50
         for _ in range(2):
             with pytest.raises(RuntimeError, match="device is lost"):
                 (x + 1).tolist()

@@ -23,6 +23,7 @@ Library load_library() {
   TREADLE_WEBGPU_FUNCTIONS(TREADLE_FIND)
 #undef TREADLE_FIND
   opened->find(library.DeviceCreateShaderModuleTrusted, "wgpuDeviceCreateShaderModuleTrusted");
+  opened->find(library.DevicePoll, "wgpuDevicePoll");
   opened->find(library.QueueGetTimestampPeriod, "wgpuQueueGetTimestampPeriod");
   return library;
 }
@@ -68,6 +69,24 @@ void check_alive() {
 void guarded(const std::function<void()>& call) {
   if (!lost && !system::returns_from(call)) lost = true;
   check_alive();
+}
+
+WGPUDeviceLostCallbackInfo loss_callback() {
+  const auto receive = [](const WGPUDevice*, WGPUDeviceLostReason reason, WGPUStringView, void*, void*) {
+    if (reason != WGPUDeviceLostReason_FailedCreation) lost = true;
+  };
+  return {nullptr, WGPUCallbackMode_AllowProcessEvents, receive, nullptr, nullptr};
+}
+
+void Events::process() const {
+  guarded([&] {
+    // Through its instance, wgpu-native says nothing of a lost device, whose work never finishes.
+    if (api().DevicePoll != nullptr) {
+      api().DevicePoll(device, 0, nullptr);
+    } else {
+      api().InstanceProcessEvents(instance);
+    }
+  });
 }
 
 }  // namespace webgpu

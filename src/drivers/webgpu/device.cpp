@@ -41,7 +41,7 @@ struct WebRecording final : Recording {
 struct WebWork final : Work {
   using Flag = std::shared_ptr<std::atomic<bool>>;
 
-  WebWork(WGPUInstance of, WGPUQueue queue) : instance(of) {
+  WebWork(Events of, WGPUQueue queue) : events(of) {
     const auto receive = [](WGPUQueueWorkDoneStatus, WGPUStringView, void* flag, void*) {
       **std::unique_ptr<Flag>(static_cast<Flag*>(flag)) = true;
     };
@@ -50,19 +50,19 @@ struct WebWork final : Work {
   }
 
   bool done() override {
-    if (!*finished) process_events(instance);
+    if (!*finished) events.process();
     return *finished;
   }
 
-  WGPUInstance instance;
+  Events events;
   Flag finished = std::make_shared<std::atomic<bool>>(false);
 };
 
 /// A request to read the first `bytes` of a buffer. Its reply may come after it has gone.
 class Mapping {
  public:
-  Mapping(WGPUInstance instance, WebBuffer& buffer, int64_t bytes)
-      : instance_(instance), buffer_(buffer.handle.get()), bytes_(bytes) {
+  Mapping(Events events, WebBuffer& buffer, int64_t bytes)
+      : events_(events), buffer_(buffer.handle.get()), bytes_(bytes) {
     const auto receive = [](WGPUMapAsyncStatus status, WGPUStringView message, void* data, void*) {
       const std::unique_ptr<SharedReply> reply(static_cast<SharedReply*>(data));
       if (status != WGPUMapAsyncStatus_Success) (*reply)->failure = text(message);
@@ -75,7 +75,7 @@ class Mapping {
 
   /// Null until the device has finished with the buffer.
   const std::byte* contents() const {
-    if (!reply_->done) process_events(instance_);
+    if (!reply_->done) events_.process();
     if (!reply_->done) return nullptr;
     if (reply_->failure) fail<DeviceError>("webgpu: cannot read results: {}", *reply_->failure);
     const void* mapped = nullptr;
@@ -90,7 +90,7 @@ class Mapping {
   };
   using SharedReply = std::shared_ptr<Reply>;
 
-  WGPUInstance instance_;
+  Events events_;
   WGPUBuffer buffer_;
   int64_t bytes_;
   SharedReply reply_ = std::make_shared<Reply>();
@@ -98,8 +98,8 @@ class Mapping {
 
 /// Work that ends with a copy to `readback`.
 struct WebDownload final : Work {
-  WebDownload(WGPUInstance instance, std::unique_ptr<WebBuffer> from, std::span<std::byte> to)
-      : readback(std::move(from)), mapping(instance, *readback, readback->size), host(to) {}
+  WebDownload(Events events, std::unique_ptr<WebBuffer> from, std::span<std::byte> to)
+      : readback(std::move(from)), mapping(events, *readback, readback->size), host(to) {}
 
   bool done() override {
     const std::byte* contents = mapping.contents();
@@ -123,6 +123,7 @@ class WebDevice final : public Device {
       if (error_.empty()) error_ = text(message);
     };
     descriptor.uncapturedErrorCallbackInfo = {nullptr, note_error, nullptr, nullptr};
+    descriptor.deviceLostCallbackInfo = loss_callback();
     std::atomic<bool> done = false;
     const auto receive = [](WGPURequestDeviceStatus, WGPUDevice device, WGPUStringView message, void* self,
                             void* flag) {
@@ -183,6 +184,8 @@ class WebDevice final : public Device {
   }
 
  private:
+  Events events() const { return {hardware_->instance.get(), device_.get()}; }
+
   std::unique_ptr<WebBuffer> create_parameters(int64_t launches) const {
     return create_buffer(launches * kUniformStride, WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst);
   }
@@ -218,9 +221,9 @@ class WebDevice final : public Device {
   }
 
   std::unique_ptr<WebBuffer> create_buffer(int64_t bytes, WGPUBufferUsage usage) const {
-    check_alive();
     const WGPUBufferDescriptor descriptor{nullptr, {}, usage, static_cast<std::uint64_t>(bytes), 0};
     auto buffer = std::make_unique<WebBuffer>(api().DeviceCreateBuffer(device_.get(), &descriptor), bytes);
+    check_alive();
     if (!error_.empty())
       fail<OutOfMemoryError>("out of memory: webgpu cannot allocate {} bytes: {}", bytes,
                              std::exchange(error_, {}));
@@ -351,12 +354,12 @@ class WebDevice final : public Device {
       api().CommandEncoderCopyBufferToBuffer(encoder, handle_of(download->buffer), download->offset,
                                              readback->handle.get(), 0, readback->size);
     });
-    if (download == nullptr) return std::make_unique<WebWork>(hardware_->instance.get(), queue_.get());
-    return std::make_unique<WebDownload>(hardware_->instance.get(), std::move(readback), download->host);
+    if (download == nullptr) return std::make_unique<WebWork>(events(), queue_.get());
+    return std::make_unique<WebDownload>(events(), std::move(readback), download->host);
   }
 
   void read_back(Transfers downloads, int64_t bytes) const {
-    const Mapping mapping(hardware_->instance.get(), *readback_, bytes);
+    const Mapping mapping(events(), *readback_, bytes);
     raise_error();
     const std::byte* contents = nullptr;
     poll(hardware_->software, [&] { return (contents = mapping.contents()) != nullptr; });

@@ -34,6 +34,7 @@ struct Library {
 
   // wgpu-native's extensions, which are null in another implementation.
   decltype(&wgpuDeviceCreateShaderModuleTrusted) DeviceCreateShaderModuleTrusted;
+  decltype(&wgpuDevicePoll) DevicePoll;
   decltype(&wgpuQueueGetTimestampPeriod) QueueGetTimestampPeriod;
 
   bool is_wgpu() const { return QueueGetTimestampPeriod != nullptr; }
@@ -46,9 +47,16 @@ const Library& api();
 void check_alive();
 /// For the calls in which wgpu-native aborts when it finds that: submitting, polling, and reading a mapping.
 void guarded(const std::function<void()>& call);
-inline void process_events(WGPUInstance instance) {
-  guarded([&] { api().InstanceProcessEvents(instance); });
-}
+/// For a device's descriptor. Through it, any other call reports a lost device.
+WGPUDeviceLostCallbackInfo loss_callback();
+
+/// Runs the callbacks of a device's finished work.
+struct Events {
+  void process() const;
+
+  WGPUInstance instance;
+  WGPUDevice device;
+};
 
 /// Owns a WebGPU object.
 template <class Handle>
@@ -70,7 +78,7 @@ struct Hardware {
   /// Runs callbacks until one sets `done`.
   void wait(const std::atomic<bool>& done) const {
     poll(software, [&] {
-      process_events(instance.get());
+      api().InstanceProcessEvents(instance.get());
       return done.load();
     });
   }
