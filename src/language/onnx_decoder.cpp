@@ -62,8 +62,7 @@ class OnnxDecoder final : public Decoder {
     // A model that appends to its past sees one that is padded on the left, by at least one place.
     const Sym past = appends_ ? context.span - count + 1 : context.span;
     const Value place = graph::iota(graph, DType::I32, appends_ ? past + count : past);
-    const Value slots =
-        graph::slice(context.positions, 1, 0, 1) + place - graph::symbols(graph, DType::I32, {}, {past});
+    const Value slots = graph::slice(context.positions, 1, 0, 1) + place - ops::scalar(graph, past);
     const Value mask =
         appends_ ? less(-1, slots) : ~less(graph::slice(context.positions, 1, count - 1, 1), place);
 

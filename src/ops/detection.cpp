@@ -10,9 +10,7 @@
 namespace treadle::ops {
 namespace {
 
-Value size_like(Value model, const Sym& size) {
-  return cast(graph::symbols(*model->graph, DType::I32, {}, {size}), model->dtype);
-}
+Value size_like(Value model, const Sym& size) { return scalar(*model->graph, size, model->dtype); }
 
 /// `at`, a whole number, as an index below `length`.
 Value clamped(Value at, const Sym& length) {

@@ -58,6 +58,10 @@ Value like(Value model, double number) {
   return graph::full(*model->graph, {}, Scalar::of_float(model->dtype, number));
 }
 
+Value scalar(graph::Graph& graph, const Sym& size, DType dtype) {
+  return cast(graph::symbols(graph, dtype == DType::I64 ? dtype : DType::I32, {}, {size}), dtype);
+}
+
 Value cast(Value x, DType to) { return graph::map(Fn::Cast, to, {x}); }
 
 Value widen(Value x) { return cast(x, computed_as(x->dtype)); }

@@ -185,7 +185,7 @@ Value places(graph::Graph& graph, const Shape& shape, int axis, DType dtype) {
 
 Value evenly_spaced(Value start, Value end, const Sym& count) {
   const Value i = places(*start->graph, {count}, 0, start->dtype);
-  const Value last = cast(graph::symbols(*start->graph, DType::I64, {}, {max(count - 1, 1)}), start->dtype);
+  const Value last = cast(scalar(*start->graph, max(count - 1, 1), DType::I64), start->dtype);
   const Value step = apply(Fn::Quotient, {end - start, last});
   return where(less(i * 2, last), start + step * i, end - step * (last - i));
 }

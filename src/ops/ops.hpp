@@ -37,6 +37,8 @@ Shape broadcast_shapes(graph::Graph& graph, const Shape& a, const Shape& b);
 
 /// A scalar of the dtype of `model`.
 Value like(Value model, double number);
+/// A size as a scalar. It passes through 32 bits unless `dtype` is int64.
+Value scalar(graph::Graph& graph, const Sym& size, DType dtype = DType::I32);
 Value cast(Value x, DType to);
 /// `x` in the dtype that sums are kept in, and a result back in the dtype that it was widened from.
 Value widen(Value x);

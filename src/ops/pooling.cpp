@@ -61,7 +61,7 @@ Value covering(Value results, const Window& window, const Shape& space, Scalar f
 /// result.
 Value taps_inside(graph::Graph& graph, const Window& window, std::size_t i, const Sym& extent, const Sym& low,
                   const Sym& high) {
-  const auto size = [&](const Sym& value) { return graph::symbols(graph, DType::I32, {}, {value}); };
+  const auto size = [&](const Sym& value) { return scalar(graph, value); };
   const Value start =
       range(size(-window.pad_before[i]), window_count(window, i, extent), size(window.stride[i]));
   const auto taps_before = [&](const Sym& end) {

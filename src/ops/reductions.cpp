@@ -32,7 +32,7 @@ Value scan(Reduction reduction, Value x, int64_t axis) {
 Value count_along(Value x, const Integers& axes) {
   Sym count = 1;
   for (const int axis : normalize_axes(axes, x->rank())) count = count * x->shape[axis];
-  return cast(graph::symbols(*x->graph, DType::I64, {}, {count}), computed_as(x->dtype));
+  return cast(scalar(*x->graph, count, DType::I64), computed_as(x->dtype));
 }
 
 Value mean(Value x, const Integers& axes) {

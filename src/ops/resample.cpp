@@ -73,9 +73,7 @@ Value cubic(Value d, double slope) {
 AxisTaps taps_for(Value x, int axis, const Resampling& how) {
   graph::Graph& graph = *x->graph;
   const DType dtype = x->dtype == DType::F64 ? DType::F64 : DType::F32;
-  const auto size = [&](const Sym& value) {
-    return cast(graph::symbols(graph, DType::I32, {}, {value}), dtype);
-  };
+  const auto size = [&](const Sym& value) { return scalar(graph, value, dtype); };
   const int radius = how.filter == Linear ? 1 : 2;
   Value step = how.scale > 0 ? like(size(0), 1 / how.scale) : quotient(size(how.from), size(how.to));
   if (how.align_corners) step = how.to == 1 ? size(0) : quotient(size(how.from - 1), size(how.to - 1));

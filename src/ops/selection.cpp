@@ -4,8 +4,6 @@
 namespace treadle::ops {
 namespace {
 
-Value number(graph::Graph& graph, const Sym& size) { return graph::symbols(graph, DType::I32, {}, {size}); }
-
 /// How many flags are true up to each one along the last axis, less one.
 Value numbered(Value flags) { return ops::scan(Reduction::Sum, cast(flags, DType::I32), -1) - 1; }
 
@@ -48,7 +46,7 @@ Value true_places(Value flags, const Sym& count) {
   const Value flat = ops::reshape(flags, {flags->count()});
   const Value place = graph::iota(graph, DType::I32, flags->count());
   const Value own = numbered(flat);
-  const Value end = number(graph, count);
+  const Value end = scalar(graph, count);
   const Value target = where(flat & less(own, end), own, end + (place & (kSpare - 1)));
   return graph::slice(scatter_elements(unfound, target, place, 0), 0, 0, count);
 }
@@ -86,7 +84,7 @@ Distinct describe_runs(const Runs& runs, const Sym& count) {
   const Value edges = true_places(runs.starts, count + 1);
   const Value starts = graph::slice(edges, 0, 0, count);
   const Value next = graph::slice(edges, 0, 1, count);
-  const Value ends = where(less(next, 0), number(*edges->graph, runs.order->shape[0]), next);
+  const Value ends = where(less(next, 0), scalar(*edges->graph, runs.order->shape[0]), next);
   const Value numbers = cast(numbered(runs.starts), DType::I64);
   return {.firsts = cast(take(runs.order, starts, 0), DType::I64),
           .inverse = scatter_elements(expand(like(numbers, 0), numbers->shape), runs.order, numbers, 0),

@@ -60,7 +60,7 @@ Value first_of(Value x, const Sym& count, bool descending) {
   Shape flat = x->shape;
   flat.back() = count * width;
   const Value place = ops::reshape(unsqueeze(starts, {-1}) + graph::iota(*x->graph, DType::I32, width), flat);
-  const Value end = graph::symbols(*x->graph, DType::I32, {}, {length - 1});
+  const Value end = scalar(*x->graph, length - 1);
   const Value candidates = where(less(end, place), graph::full(*x->graph, {}, highest),
                                  keys_of(gather_elements(x, minimum(place, end), last), descending));
   const Value chosen = first_of(graph::stored(candidates), count, false);

@@ -15,7 +15,7 @@ Value cubic_slope(Value d) {
 
 /// With `slopes`, each weight's derivative by the grid stands in its place.
 Taps grid_taps(const GridSampling& how, Value grid, const Sym& length, bool slopes) {
-  const Value last = cast(graph::symbols(*grid->graph, DType::I32, {}, {length - 1}), grid->dtype);
+  const Value last = scalar(*grid->graph, length - 1, grid->dtype);
   const double margin = how.align_corners ? 0 : 0.5;
   const Value span = last + 2 * margin;
   const auto reflected = [&](Value at) {

@@ -72,7 +72,7 @@ class Call {
     return graph::full(graph, shape, Scalar::of_float(dtype, value));
   }
   Value scalar(const Sym& size, DType dtype = DType::I64) const {
-    return ops::cast(graph::symbols(graph, DType::I64, {}, {size}), dtype);
+    return ops::cast(ops::scalar(graph, size, DType::I64), dtype);
   }
   /// Each element's position along `axis`.
   Value iota(const Shape& shape, int axis, DType dtype = DType::I64) const {

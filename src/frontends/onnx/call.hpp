@@ -51,7 +51,7 @@ class Call {
   /// What another op gives for these inputs, with this one's attributes.
   Values as(const std::string& op, Values given) const;
   /// A size as an I64 with no axes.
-  Value scalar(const Sym& size) const { return graph::symbols(graph, DType::I64, {}, {size}); }
+  Value scalar(const Sym& size) const { return ops::scalar(graph, size, DType::I64); }
   /// The element type in an attribute.
   DType dtype(std::string_view name, DType otherwise) const {
     return flag(name) ? dtype_of(integer(name)) : otherwise;
