@@ -7,6 +7,10 @@ using C = Complex;
 C operator+(const C& a, const C& b) { return {a.real + b.real, a.imaginary + b.imaginary}; }
 C operator-(const C& a, const C& b) { return {a.real - b.real, a.imaginary - b.imaginary}; }
 C operator*(const C& a, const C& b) { return times(a, b, operator*); }
+C operator*(const C& z, double factor) { return {z.real * factor, z.imaginary * factor}; }
+C one_minus(const C& z) { return {1 - z.real, -z.imaginary}; }
+C times_i(const C& z) { return {-z.imaginary, z.real}; }
+C over_i(const C& z) { return {z.imaginary, -z.real}; }
 C conjugate(const C& z) { return {z.real, -z.imaginary}; }
 C from_real(Value x) { return {x, expand(like(x, 0), x->shape)}; }
 Value modulus(const C& z) { return hypot(z.real, z.imaginary); }
@@ -44,6 +48,40 @@ C square_root(const C& z) {
 C unit(const C& z) {
   const Value length = where(is_zero(z), 1, modulus(z));
   return {z.real / length, z.imaginary / length};
+}
+
+namespace {
+
+/// `head`, and then the product of `a` and `b`, stored.
+C after(const C& head, const C& a, const C& b, int axis) {
+  const C tail = a * b;
+  return C{ops::concat({head.real, tail.real}, axis), ops::concat({head.imaginary, tail.imaginary}, axis)}
+      .moved(graph::packed);
+}
+
+C stretch(const C& z, int axis, int64_t start, int64_t count) {
+  return z.moved([&](Value x) { return graph::slice(x, axis, start, count); });
+}
+
+}  // namespace
+
+C product_along(const C& z, int axis) {
+  const int64_t length = fixed(z.real->shape[axis]);
+  if (length == 0) return from_real(ops::reduce(Reduction::Product, z.real, {axis}));
+  if (length == 1) return z;
+  const int64_t half = length / 2;
+  return product_along(after(stretch(z, axis, half, length % 2), stretch(z, axis, 0, half),
+                             stretch(z, axis, length - half, half), axis),
+                       axis);
+}
+
+C running_product_along(const C& z, int axis) {
+  const int64_t length = fixed(z.real->shape[axis]);
+  C all = z;
+  for (int64_t done = 1; done < length; done *= 2)
+    all = after(stretch(all, axis, 0, done), stretch(all, axis, 0, length - done),
+                stretch(all, axis, done, length - done), axis);
+  return all;
 }
 
 }  // namespace treadle::ops

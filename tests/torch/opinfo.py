@@ -72,6 +72,7 @@ EXCEPTIONS = {
     ("matrix_exp", torch.float32): ((1e-4, 1e-4), "squarings cancel; the CPU itself is 3e-4 from float64"),
     ("__rpow__", torch.complex64): ((1e-5, 1e-5), "it is the exponential of a product, which rounds"),
     ("nn.functional.conv2d", torch.complex64): ((1e-4, 1e-4), "PyTorch subtracts three real convolutions"),
+    ("matrix_exp", torch.complex64): ((1e-5, 1e-5), "the CPU itself is 1e-5 from complex128"),
     ("matrix_exp", "gradients"): ((4e-5, 4e-5), "the CPU itself is 4e-5 from float64"),
     ("nn.functional.ctc_loss", "gradients"): ((2e-4, 2e-4), "the CPU itself is 9e-5 from float64"),
     ("linalg.householder_product", "gradients"): ((7e-6, 3e-5), "the CPU itself is that far from float64"),

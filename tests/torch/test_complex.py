@@ -50,10 +50,49 @@ def test_a_spectrogram_and_back():
         "sum",
         "cat",
         "where",
+        "var_mean",
+        "logspace",
+        "nonzero",
     ],
 )
 def test_entry(name):
     assert opinfo.check(name, torch.complex64, most=3) == ("pass", "")
+
+
+FUNCTIONS = "acos acosh asin asinh atan atanh cos cosh exp2 expm1 log10 log1p log2 sigmoid sin sinh tan tanh"
+
+
+@pytest.mark.parametrize("name", FUNCTIONS.split())
+def test_a_function_keeps_its_digits_and_its_branch_cuts(name):
+    sizes = torch.tensor([0, 1e-6, 0.3, 0.999, 1.001, 2.5, 30])
+    parts = torch.cat([sizes, -sizes])
+    z = torch.complex(*torch.meshgrid(parts, parts, indexing="ij"))
+    z = z[z != 0]
+    function = getattr(torch, name)
+    assert_close(function(z.to("treadle")).cpu().cdouble(), function(z.cdouble()), rtol=1e-5, atol=0)
+
+
+def test_bounded_functions_do_not_overflow():
+    z = torch.tensor([200 + 1j, -200 - 2j])
+    assert_close(z.to("treadle").tanh().cpu(), torch.tensor([1 + 0j, -1]))
+    assert_close(z.to("treadle").sigmoid().cpu(), torch.tensor([1 + 0j, 0]))
+
+
+@pytest.mark.parametrize("length", [0, 1, 11])
+def test_products_of_whole_numbers_are_exact(length):
+    z = torch.complex(*torch.randint(1, 3, (2, 3, length)).float())
+    assert z.to("treadle").prod(1).cpu().equal(z.prod(1))
+    assert z.to("treadle").cumprod(1).cpu().equal(z.cumprod(1))
+
+
+def test_gradients():
+    def gradient(z):
+        z = z.clone().requires_grad_()
+        padded = torch.nn.functional.pad(z.tanh() * z.sigmoid(), (1, 2), "replicate")
+        return torch.autograd.grad(padded.std() + z.logsumexp(1).prod().abs(), z)[0]
+
+    z = torch.rand(2, 5, dtype=torch.complex64)
+    assert_close(gradient(z.to("treadle")).cpu(), gradient(z))
 
 
 def test_writes_read_both_parts_first():

@@ -88,6 +88,13 @@ bool Call::is(Key key, double value) const {
   return known && real(key) == value;
 }
 
+Integers Call::reduced_axes() const {
+  const int rank = (*this)[0]->rank();
+  const Integers given = integers("dim");
+  ops::normalize_axes(given, std::max(rank, 1));
+  return given.empty() || rank == 0 ? ops::axes_between(0, rank) : given;
+}
+
 DType Call::dtype(DType otherwise) const {
   const Key key = has("dtype") ? "dtype" : "out_type";
   if (!has(key)) return otherwise;

@@ -59,6 +59,8 @@ class Call {
 
   /// The axis that a dimension names. A tensor with no axes counts as having one.
   int axis(Key key, Value of) const { return ops::normalize_axis(integer(key), std::max(of->rank(), 1)); }
+  /// The axes of the first argument that "dim" names. No dimensions mean all of them.
+  Integers reduced_axes() const;
 
   DType default_float() const { return imported_.default_float; }
   /// That which is asked for, by "dtype" or by an `out` tensor; or that of its parts.
@@ -111,8 +113,9 @@ Table optimizer_table();
 Table solver_table();
 Table detection_table();
 Table fake_quantization_table();
-/// The ops that make complex tensors, or take nothing else.
 Table fourier_table();
+/// The ops that make complex tensors.
+Table complex_factory_table();
 /// The ops that PyTorch itself does for eager tensors, such as views. Graphs need rows for them.
 Table view_table();
 Table complex_view_table();

@@ -9,17 +9,10 @@ namespace {
 using namespace ops;
 using enum Reduction;
 
-/// No dimensions mean all of them.
-Integers axes_for(const Call& in, Value x) {
-  const Integers given = in.integers("dim");
-  normalize_axes(given, std::max(x->rank(), 1));
-  return given.empty() || x->rank() == 0 ? axes_between(0, x->rank()) : given;
-}
-
 /// `body` gets the input and the axes, and gives results that keep those axes.
 Row reduction(const std::function<Values(Call&, Value, const Integers&)>& body) {
   return [=](Call& in) {
-    const Integers axes = axes_for(in, in[0]);
+    const Integers axes = in.reduced_axes();
     Values results = body(in, in[0], axes);
     for (Value& result : results) result = in.flag("keepdim") ? result : squeeze(result, axes);
     return results.size() == 1 ? Argument(results[0]) : Argument(results);
