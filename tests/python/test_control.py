@@ -76,6 +76,7 @@ def test_functions_pass_on_attributes_and_may_not_recurse():
         load(parsed(text.replace("LeakyRelu", "local.Outer")), DRIVERS[0])
 
 
+@pytest.mark.in_turns
 def test_bidirectional_lstm_with_lengths_at_changing_sizes(driver):
     g = Graph()
     weights = (0.3 * normal(2, 32, 5), 0.3 * normal(2, 32, 8), normal(2, 64))

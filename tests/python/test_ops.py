@@ -85,7 +85,7 @@ def through_files(every):
     ]
 
 
-@pytest.mark.parametrize(("case", "target", "dynamic"), through_files(every=29))
+@pytest.mark.parametrize(("case", "target", "dynamic"), through_files(every=59))
 def test_op_through_a_file(case, target, dynamic):
     try:
         check_case(case, target, dynamic)

@@ -4,6 +4,7 @@ import pytest
 import torch
 from compare import DEVICE, moved, relative_error
 from torch.nn.functional import scaled_dot_product_attention
+from turns import each_once
 
 HAS_MATRICES = "matrices" in torch.treadle.get_device_properties().features
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
@@ -44,24 +45,15 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(
-    ("sizes", "options", "dtype"),
-    [
-        pytest.param(
-            *case, dtype, id=f"{name}-{dtype}", marks=() if number % 3 == turn else pytest.mark.conformance
-        )
-        for number, (name, case) in enumerate(CASES.items())
-        for turn, dtype in enumerate(TOLERANCES)
-    ],
-)
-def test_gradients(sizes, options, dtype):
+@pytest.mark.parametrize(("name", "dtype"), each_once(CASES, TOLERANCES), ids=str)
+def test_gradients(name, dtype):
+    sizes, options = CASES[name]
     tensors = [x.to(dtype) for x in inputs(*sizes)]
     want = results(tensors, "cpu", torch.float64, **options)
     assert_agree(results(tensors, DEVICE, dtype, **options), want, dtype)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+@pytest.mark.parametrize(("dtype", "compiled"), each_once(TOLERANCES, [True, False]), ids=str)
 def test_gradients_drop_the_weights_that_the_result_dropped(dtype, compiled):
     length, options = 48, {"dropout_p": 0.25, "is_causal": True}
     attend = torch.compile(scaled_dot_product_attention) if compiled else scaled_dot_product_attention

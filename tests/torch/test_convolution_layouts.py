@@ -5,10 +5,10 @@ import copy
 import pytest
 import torch
 from torch import nn
+from turns import each_once
 
 
-@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
-@pytest.mark.parametrize("space", [(8, 12), (7, 5)], ids=["in_vectors", "odd"])
+@pytest.mark.parametrize(("space", "compiled"), each_once([(7, 5), (8, 12)], [False, True]), ids=str)
 def test_training_follows_the_cpu(space, compiled):
     torch.manual_seed(0)
     model = nn.Sequential(

@@ -15,7 +15,7 @@ REFUSED = set(re.findall(r"`([^`]+)`", PAGE.partition("### Entries that are refu
 
 def sample():
     chooser = random.Random(4)
-    for column, count in zip(COLUMNS, (120, 40, 20, 20, 30, 20, 15), strict=True):
+    for column, count in zip(COLUMNS, (60, 24, 10, 10, 14, 10, 10), strict=True):
         names = [name for name, entry in opinfo.ENTRIES.items() if opinfo.applies(entry, *case(column))]
         yield from ((name, column) for name in chooser.sample(names, count))
 

@@ -6,6 +6,7 @@ import torch
 import transformers
 from compare import moved
 from torch import nn
+from turns import each_once
 
 
 def cnn():
@@ -53,8 +54,11 @@ def losses(model, batch, loss_of, steps):
         yield loss.item()
 
 
-@pytest.mark.parametrize("wrap", [lambda m: m, torch.compile], ids=["eager", "compiled"])
-@pytest.mark.parametrize("make", [cnn, transformer])
+def eager(model):
+    return model
+
+
+@pytest.mark.parametrize(("make", "wrap"), each_once([cnn, transformer], [eager, torch.compile]))
 def test_follows_the_cpu(make, wrap):
     model, batch, loss_of = make()
     got = list(losses(wrap(moved(model)), moved(batch), loss_of, 50))
@@ -63,12 +67,13 @@ def test_follows_the_cpu(make, wrap):
     assert got == pytest.approx(want, rel=2e-3)
 
 
-@pytest.mark.parametrize("wrap", [lambda m: m, torch.compile], ids=["eager", "compiled"])
-def test_memory_is_flat(wrap):
+@pytest.mark.parametrize("steps", [200, pytest.param(1000, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("wrap", [eager, torch.compile])
+def test_memory_is_flat(wrap, steps):
     model, batch, loss_of = cnn()
     used = []
-    for step, _ in enumerate(losses(wrap(moved(model)), moved(batch), loss_of, 1000)):
-        if step in (200, 999):
+    for step, _ in enumerate(losses(wrap(moved(model)), moved(batch), loss_of, steps)):
+        if step in (steps // 5, steps - 1):
             gc.collect()
             with open("/proc/self/statm") as file:  # noqa: PTH123
                 host = int(file.read().split()[1]) * resource.getpagesize()
