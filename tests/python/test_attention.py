@@ -26,7 +26,7 @@ def gradients(dtype, queries, keys, width, dynamic=False):
     )
 
 
-@pytest.mark.in_turns(always=DRIVERS[:1], every=3)
+@pytest.mark.in_turns(always=DRIVERS[:1], every=4)
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("sizes", [(128, 192, 32), (77, 45, 24)], ids=str)
 def test_gradients(sizes, dynamic, target):

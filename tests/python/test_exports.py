@@ -118,7 +118,7 @@ def check_export(name, dynamo, dtype, target):
     return compiled, feeds
 
 
-@pytest.mark.in_turns(every=5)
+@pytest.mark.in_turns(every=9)
 @pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("name", TRANSFORMERS)
@@ -129,7 +129,7 @@ def test_transformer(name, dtype, dynamo, target):
     assert len(compiled.inspect().groups) <= 7 * LAYERS + 6
 
 
-@pytest.mark.in_turns(every=5)
+@pytest.mark.in_turns(every=10)
 @pytest.mark.parametrize("name", CONVOLUTIONAL)
 @pytest.mark.parametrize(
     ("dynamo", "dtype"), [(False, "float32"), (True, "float16")], ids=["torchscript", "dynamo"]

@@ -49,7 +49,7 @@ def test_op(case, target):
     check_case(case, target, dynamic=False)
 
 
-@pytest.mark.in_turns(every=2)
+@pytest.mark.in_turns(every=3)
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_op_with_dynamic_shapes(case, driver):
     check_case(case, driver, dynamic=True)

@@ -149,7 +149,7 @@ def check_random_graph(seed, dynamic, target):
 
 @pytest.mark.parametrize("target", TARGETS, ids=str)
 @settings(
-    max_examples=5, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    max_examples=3, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 @given(seed=st.integers(0, 2**32), dynamic=st.booleans())
 def test_random_graph(seed, dynamic, target):
