@@ -6,17 +6,13 @@ namespace {
 
 using C = Complex;
 
-Value sin(Value x) { return apply(Fn::Sin, {x}); }
-Value cos(Value x) { return apply(Fn::Cos, {x}); }
-/// A zero `factor` wins over an `x` that has overflowed.
-Value scaled(Value x, Value factor) { return where(equal(factor, 0), factor, x * factor); }
 C plus(const C& z, double real) { return {z.real + real, z.imaginary}; }
 
 }  // namespace
 
 C exponential_less_one(const C& z) {
-  const Value half = sin(z.imaginary * 0.5);
-  return {expm1(z.real) * cos(z.imaginary) - 2 * half * half, exponential(z).imaginary};
+  const Value half = apply(Fn::Sin, {z.imaginary * 0.5});
+  return {polar(expm1(z.real), z.imaginary).real - 2 * half * half, exponential(z).imaginary};
 }
 
 C logarithm_of_one_plus(const C& z) {
@@ -34,11 +30,11 @@ C logistic(const C& z) {
 C sine(const C& z) { return over_i(hyperbolic_sine(times_i(z))); }
 
 C hyperbolic_sine(const C& z) {
-  return {sinh(z.real) * cos(z.imaginary), scaled(cosh(z.real), sin(z.imaginary))};
+  return {polar(sinh(z.real), z.imaginary).real, polar(cosh(z.real), z.imaginary).imaginary};
 }
 
 C hyperbolic_cosine(const C& z) {
-  return {cosh(z.real) * cos(z.imaginary), scaled(sinh(z.real), sin(z.imaginary))};
+  return {polar(cosh(z.real), z.imaginary).real, polar(sinh(z.real), z.imaginary).imaginary};
 }
 
 C hyperbolic_tangent(const C& z) {
