@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from harness import Graph, f16, f32, run
+from harness import Graph, f16, f32, i32, i64, run
 from onnx import TensorProto
 
 SPECIAL = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan]
@@ -81,3 +81,21 @@ def test_every_half_and_its_neighbourhood_round_to_nearest(target):
         run(g.model(*outputs), g.feeds, target), (x.astype(f16), x.astype(f16), halves), strict=True
     ):
         np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.in_turns
+@pytest.mark.parametrize("dtype", [i32, np.uint32])
+def test_int64_constants_at_the_edges_of_a_word(dtype, target):
+    """Compilers narrow such arithmetic to 32-bit instructions, and may take a constant's sign wrongly."""
+    x = np.array([0, 1, 2, -1, -3, 77777, 2**31 - 1, -(2**31)]).astype(dtype)
+    g, wide, cases = Graph(), x.astype(i64), {}
+
+    def widened():
+        return g.Cast(g.input(x), to=TensorProto.INT64)
+
+    for c in map(i64, (2**31 - 1, 2**31, 2**31 + 1, 2**32 - 1, -(2**31))):
+        cases[f"x * {c}"] = g.Mul(widened(), c), wide * c
+        cases[f"x * {c} + y"] = g.Add(g.Mul(widened(), c), widened()), wide * c + wide
+        cases[f"x < {c}"] = g.Less(widened(), c), wide < c
+    got = run(g.model(*(name for name, _ in cases.values())), g.feeds, target)
+    assert not [k for a, (k, (_, want)) in zip(got, cases.items(), strict=True) if (a != want).any()]

@@ -75,6 +75,9 @@ class LowerMath final : public Rewriter {
     if (from == DType::Bool) return select(x, b.constant(Scalar::of_int(to, 1)), 0);
     if (to == DType::Bool) return is_float(from) ? ~math::is_zero(x) : ~(x == 0);
     if (from == DType::U32 && to == DType::I64) return b.apply(Fn::PackWords, to, {x, b.u32(0)});
+    // NVIDIA's shader compiler gives a sign-extended word times 2^31 the wrong sign.
+    if (from == DType::I32 && to == DType::I64 && capabilities_.target != Target::Ptx)
+      return b.apply(Fn::PackWords, to, {bitcast(x, DType::U32), bitcast(x >> 31, DType::U32)});
     if (from == DType::I64 && to == DType::U32) return b.apply(Fn::LowWord, to, {x});
     return cast(x, to);
   }
