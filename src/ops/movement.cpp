@@ -184,10 +184,13 @@ Value places(graph::Graph& graph, const Shape& shape, int axis, DType dtype) {
 }
 
 Value evenly_spaced(Value start, Value end, const Sym& count) {
-  const Value i = places(*start->graph, {count}, 0, start->dtype);
-  const Value last = cast(scalar(*start->graph, max(count - 1, 1), DType::I64), start->dtype);
-  const Value step = apply(Fn::Quotient, {end - start, last});
-  return where(less(i * 2, last), start + step * i, end - step * (last - i));
+  const Value before = places(*start->graph, {count}, 0, DType::I32);
+  const Value last = scalar(*start->graph, max(count - 1, 1));
+  // Were these floats, a shader compiler could multiply them out, and miss the end.
+  const Value after = last - before;
+  const Value step = apply(Fn::Quotient, {end - start, cast(last, start->dtype)});
+  return where(less(before, after), start + step * cast(before, start->dtype),
+               end - step * cast(after, start->dtype));
 }
 
 Value table_of(graph::Graph& graph, DType dtype, const Shape& shape, std::span<const double> values) {

@@ -267,6 +267,12 @@ def test_unique_slices(dim):
         same_as_cpu(functools.partial(op, return_inverse=True, return_counts=True, dim=dim), x)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_linspace_meets_both_ends(dtype):
+    for start, end in ((-2, 1), (50, -3), (1, 1000), (-7, 4)):
+        assert torch.linspace(start, end, 50, dtype=dtype, device=DEVICE)[::49].tolist() == [start, end]
+
+
 def test_contended_accumulation():
     index = torch.randint(3, (5000,))
     same_as_cpu(
