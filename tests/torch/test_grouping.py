@@ -11,6 +11,16 @@ def test_a_large_histogram(bins, bounds):
     same_as_cpu(lambda x: x.histc(bins, *bounds), torch.randn(200_003), rtol=0, atol=0)
 
 
+def test_weights_that_cancel_in_a_bin():
+    x, weights = torch.rand(2000), torch.randn(2000) * 100
+    weights[::2], x[::2] = torch.randn(1000) / 100 - weights[1::2], x[1::2]
+    want = torch.histogram(x.double(), 3, range=(0, 1), weight=weights.double()).hist.float()
+    got = torch.histogram(x.to(DEVICE), 3, range=(0, 1), weight=weights.to(DEVICE)).hist
+    torch.testing.assert_close(got.cpu(), want)
+    weights[0] = torch.inf
+    same_as_cpu(lambda x, w: torch.histogram(x, 3, range=(0, 1), weight=w).hist.isfinite(), x, weights)
+
+
 def test_whole_numbers_on_the_edges_of_bins():
     for count in range(1, 60):
         assert torch.arange(count + 0.0, device=DEVICE).histc(count, 0, count).tolist() == [1] * count

@@ -1,7 +1,9 @@
 // Counts in bins. A range that is not given is found on the device, so none of these waits for it.
+#include <cmath>
 #include <ranges>
 
 #include "frontends/aten/call.hpp"
+#include "solvers/solvers.hpp"
 
 namespace treadle::aten {
 namespace {
@@ -10,10 +12,17 @@ using namespace ops;
 
 /// The sum of the weights, or else the count, of the points that are `inside`, for each of `count` bins.
 Value tally(const Call& in, Value bins, Value inside, const Sym& count) {
-  const Value weights =
-      in.has("weight") ? where(inside, ops::reshape(in["weight"], bins->shape), 0) : cast(inside, DType::I32);
-  return cast(put(in.full({count}, weights->dtype, 0), {where(inside, bins, 0)}, weights, Reduction::Sum),
-              in[0]->dtype);
+  const auto sums = [&](Value x) {
+    return put(in.full({count}, x->dtype, 0), {where(inside, bins, 0)}, x, Reduction::Sum);
+  };
+  if (!in.has("weight") || bins->count() == 0) return cast(sums(cast(inside, DType::I32)), in[0]->dtype);
+  // Atomics add in any order. Multiples of `unit` add exactly, so only the small remainders round.
+  const Value weights = where(inside, widen(ops::reshape(in["weight"], bins->shape)), 0);
+  const Value unit = solvers::magnitude(ops::reduce(Reduction::Sum, abs(weights), {0}), {0}) *
+                     (weights->dtype == DType::F64 ? 0x1p-51 : 0x1p-22);
+  const Value multiples = trunc(weights / unit) * unit;
+  const Value coarse = where(less(abs(multiples), INFINITY), multiples, 0);
+  return cast(sums(coarse) + sums(weights - coarse), in[0]->dtype);
 }
 
 /// A test that no integer passes.
