@@ -136,8 +136,11 @@ def to_device(value):
 def widened(value):
     if isinstance(value, torch.Tensor) and value.layout != torch.strided:
         return value.detach().double().requires_grad_(value.requires_grad)
-    if isinstance(value, torch.Tensor) and value.is_floating_point():
-        storage = torch.empty(0, dtype=value.dtype).set_(value.untyped_storage()).double()
+    if isinstance(value, torch.Tensor) and value.is_conj():
+        return widened(value.conj()).conj()
+    if isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex()):
+        storage = torch.empty(0, dtype=value.dtype).set_(value.untyped_storage())
+        storage = storage.to(torch.promote_types(value.dtype, torch.float64))
         return (
             storage.as_strided(value.shape, value.stride(), value.storage_offset())
             .detach()

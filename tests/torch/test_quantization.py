@@ -47,6 +47,9 @@ def test_observers_follow_the_cpu(role):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_products_that_give_float32(compiled):
+    if compiled and torch.__version__ < "2.12":
+        pytest.skip("PyTorch 2.11 cannot trace addmm with out_dtype")
+
     def products(a, b, c):
         wide = {"out_dtype": torch.float32}
         return torch.mm(a[0], b[0], **wide), torch.bmm(a, b, **wide), torch.addmm(c, a[0], b[0], **wide)
