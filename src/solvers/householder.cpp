@@ -1,14 +1,69 @@
 // QR by Householder's reflections. Kernels see a matrix as a(column, row), and a team of threads has a
 // column.
 #include "base/check.hpp"
-#include "solvers/workgroup.hpp"
+#include "solvers/held.hpp"
+#include "solvers/panels.hpp"
 
 namespace treadle::solvers {
 namespace {
 
 using Matrix = Workgroup::Matrix;
 
-/// Finds the reflections of a block's columns.
+/// Every thread sums a product for each column at each step, so a wider block is slower.
+constexpr int kHeldColumns = 8;
+constexpr int kMostHeldOfColumn = 32;
+
+/// The reflection that clears what lies below `head`, whose squares sum to `below`.
+struct Mirror {
+  Mirror(Term head, Term below) {
+    const Term square = fma(head, head, below);
+    // Squares that underflow would give a reflection that is not orthogonal.
+    const Term skips = (below == 0) | (square < (head.dtype() == DType::F64 ? 1e-280 : 1e-30));
+    const Term length = select(head < 0, root(square), -root(square));
+    scale = select(skips, 0, quotient(length - head, length));
+    lead = select(skips, 1, head - length);
+    diagonal = select(skips, head, length);
+  }
+
+  Term scale;
+  Term lead;  ///< What lies below, over this, is the normal.
+  Term diagonal;
+};
+
+/// Finds the reflections of a block's columns, with a few rows in the registers of each thread.
+void triangulate_held(Workgroup& w, const Matrix& a, const Matrix& scales, int block) {
+  const HeldRows rows = hold_rows(w, a, block);
+  const Board heads(w, a.dtype, block);
+  w.each(w.first, w.end, 1, [&](Term step) {
+    const auto is_below = [&](Term number) { return (step < number) & (number < a.width); };
+    Terms sums(block, w.constant(Scalar::of_float(a.dtype, 0)));
+    for (const auto& [number, line] : rows) {
+      w.when(number == step, [&] { heads.post(step, line); });
+      for (int t = 0; t < block; ++t)
+        sums[t] = select(is_below(number), fma(line[0], line[t], sums[t]), sums[t]);
+    }
+    w.barrier();
+    sums = w.sum(sums, w.kernel().threads);
+    const Mirror mirror(heads(step, w.u32(0)), sums[0]);
+    const Term inverse = quotient(like(mirror.lead, 1), mirror.lead);
+    Terms weights;
+    for (int t = 0; t < block; ++t)
+      weights.push_back(
+          select(step + t < w.end, mirror.scale * fma(sums[t], inverse, heads(step, w.u32(t))), 0));
+    for (const auto& [number, line] : rows) {
+      const Term finished = select(is_below(number), quotient(line[0], mirror.lead),
+                                   select(number == step, mirror.diagonal, line[0]));
+      line.advance(select(is_below(number), finished, cast(number == step, a.dtype)),
+                   [&](int t) { return weights[t]; });
+      line.append(finished);
+    }
+    w.when(w.place(Place::Thread) == 0, [&] { scales.set(w.u32(0), step, mirror.scale); });
+  });
+  w.full_barrier();
+  for (const auto& [number, line] : rows) line.put_back(w, a, number < a.width, number);
+}
+
+/// The same in memory, for columns of any length.
 void triangulate(Workgroup& w, const Matrix& a, const Matrix& scales, int team) {
   const Term own = w.first + w.place(Place::Thread) / team;
   const Term lane = w.place(Place::Thread) % team;
@@ -27,27 +82,21 @@ void triangulate(Workgroup& w, const Matrix& a, const Matrix& scales, int team) 
           below, [&](Term i) { return Terms{value(i)}; },
           [&](Term i, const Terms& x) { a.set(own, i, x[0]); });
     };
-    const Term head = a(step, step);
+    const Mirror mirror(a(step, step), sums[0]);
     const Term top = a(column, step);
-    const Term square = fma(head, head, sums[0]);
-    // Squares that underflow would give a reflection that is not orthogonal.
-    const Term skips = (sums[0] == 0) | (square < (a.dtype == DType::F64 ? 1e-280 : 1e-30));
-    const Term length = select(head < 0, root(square), -root(square));
-    const Term scale = select(skips, 0, quotient(length - head, length));
-    const Term lead = select(skips, 1, head - length);
     w.full_barrier();
     w.when((step < own) & (own < w.end), [&] {
-      const Term weight = scale * (top + quotient(sums[1], lead));
-      const Term along = quotient(weight, lead);
+      const Term weight = mirror.scale * (top + quotient(sums[1], mirror.lead));
+      const Term along = quotient(weight, mirror.lead);
       set_below([&](Term i) { return fma(-along, a(step, i), a(own, i)); });
       w.when(lane == 0, [&] { a.set(own, step, top - weight); });
     });
     w.full_barrier();
     w.when(own == step, [&] {
-      set_below([&](Term i) { return quotient(a(own, i), lead); });
+      set_below([&](Term i) { return quotient(a(own, i), mirror.lead); });
       w.when(lane == 0, [&] {
-        a.set(own, step, select(skips, head, length));
-        scales.set(w.u32(0), step, scale);
+        a.set(own, step, mirror.diagonal);
+        scales.set(w.u32(0), step, mirror.scale);
       });
     });
   });
@@ -64,21 +113,44 @@ class Reflection : public Workgroup {
     const int size = team(sides_);
     const Term column = place(Place::Item) / size;
     const Term height = select((first_column <= column) & (column < sides_.columns), u32(sides_.rows), 0);
-    const Places rows = along(first + place(Place::Thread) % size, height, size, sides_.rows);
-    each(first, end, 1, [&](Term count) {
-      const Term step = backwards ? first + end - 1 - count : count;
-      const auto both = [&](Term i) {
-        return Terms{select(i < step, 0, select(i == step, 1, v(step, i))), x(column, i)};
-      };
-      const Term weight =
-          sum(dot(rows, {constant(Scalar::of_float(x.dtype, 0))}, both), size)[0] * scales(u32(0), step);
-      change(rows, both, [&](Term i, const Terms& old) { x.set(column, i, fma(-weight, old[0], old[1])); });
+    const Term top = first + place(Place::Thread) % size;
+    const Term zero = constant(Scalar::of_float(x.dtype, 0));
+    const auto step_of = [&](Term count) { return backwards ? first + end - 1 - count : count; };
+    const auto normal = [&](Term step, Term i) {
+      return select(i < step, 0, select(i == step, 1, v(step, i)));
+    };
+    // A workgroup whose columns are all finished takes no step.
+    const Term until = select(first_column < (place(Place::Group) + 1) * teams(sides_), end, first);
+    if (sides_.rows > size * kMostHeldOfColumn) {
+      const Places rows = along(top, height, size, sides_.rows);
+      return each(first, until, 1, [&](Term count) {
+        const auto both = [&](Term i) { return Terms{normal(step_of(count), i), x(column, i)}; };
+        const Term weight = sum(dot(rows, {zero}, both), size)[0] * scales(u32(0), step_of(count));
+        change(rows, both, [&](Term i, const Terms& old) { x.set(column, i, fma(-weight, old[0], old[1])); });
+      });
+    }
+    const auto exists = [&](int i) { return top + i * size < height; };
+    const auto row = [&](int i) { return select(exists(i), top + i * size, 0); };
+    std::vector<kernel::Variable> own;
+    for (int i = 0; i * size < sides_.rows; ++i)
+      own.push_back(variable(x(least(column, sides_.columns - 1), row(i))));
+    each(first, until, 1, [&](Term count) {
+      Terms normals;
+      Term share = zero;
+      for (int i = 0; i < std::ssize(own); ++i) {
+        normals.push_back(normal(step_of(count), row(i)));
+        share = select(exists(i), fma(normals[i], own[i].get(), share), share);
+      }
+      const Term weight = sum({share}, size)[0] * scales(u32(0), step_of(count));
+      for (int i = 0; i < std::ssize(own); ++i) own[i].set(fma(-weight, normals[i], own[i].get()));
     });
+    for (int i = 0; i < std::ssize(own); ++i) when(exists(i), [&] { x.set(column, row(i), own[i].get()); });
   }
 
  private:
   static int team(Sides sides) {
-    return std::max(next_power_of_two(sides.rows / 4, 32), next_power_of_two(sides.rows / 128, kThreads));
+    return std::max(next_power_of_two(sides.rows / 4, 32),
+                    next_power_of_two(ceil_div(sides.rows, kMostHeldOfColumn), kThreads));
   }
   static int teams(Sides sides) { return next_power_of_two(sides.columns, kThreads / team(sides)); }
 
@@ -95,11 +167,13 @@ Qr qr(Value a) {
   Value x = by_columns(ops::apply(Fn::Div, {a, sizes}));
   Value scales = zeros_for(a, sides.least(), a->dtype);
 
-  const int block = next_power_of_two(sides.least(), block_for(sides.rows));
+  const int held = std::min(held_columns(sides, a->dtype), kHeldColumns);
+  const int block = held > 0 ? held : next_power_of_two(sides.least(), block_for(sides.rows));
   const int team = next_power_of_two(sides.rows / 4, kThreads / block);
-  Workgroup panel("triangulate", block * team);
+  Workgroup panel("triangulate", held > 0 ? next_power_of_two(sides.rows, kThreads) : block * team);
   const Matrix columns = panel.matrix(x);
-  triangulate(panel, columns, panel.matrix(scales), team);
+  const Matrix found = panel.matrix(scales);
+  held > 0 ? triangulate_held(panel, columns, found, block) : triangulate(panel, columns, found, team);
   Reflection beside(sides);
   const Matrix rest = beside.matrix(x);
   beside.turn(rest, rest, beside.matrix(scales), beside.end, false);

@@ -1,46 +1,11 @@
 #include "solvers/panels.hpp"
 
+#include "solvers/held.hpp"
+
 namespace treadle::solvers {
 namespace {
 
 using Matrix = Workgroup::Matrix;
-
-/// A thread's elements of the block, in registers. Each step moves them down by one, so that a loop can name
-/// them.
-class Line {
- public:
-  Line(Workgroup& w, int block, const std::function<Term(Term)>& element) {
-    for (int t = 0; t < block; ++t) rest_.push_back(w.variable(element(least(w.first + t, w.end - 1))));
-  }
-
-  Term operator[](int t) const { return rest_[t].get(); }
-
-  /// Drops the first, and subtracts `factor` times `other(t)` from each that was at t.
-  void advance(Term factor, const std::function<Term(int)>& other) const {
-    for (int t = 1; t < std::ssize(rest_); ++t) rest_[t - 1].set(fma(-factor, other(t), rest_[t].get()));
-  }
-
-  /// Fills the place that `advance` has freed.
-  void append(Term x) const { rest_.back().set(x); }
-
- private:
-  std::vector<kernel::Variable> rest_;
-};
-
-/// Workgroup memory with a line for each step of a block. A line has room to be read from any of its places
-/// on.
-class Board {
- public:
-  Board(Workgroup& w, DType dtype, int block)
-      : w_(w), lines_{w.shared(2 * block * block * size_of(dtype)), dtype, w.u32(0), 2 * block} {}
-
-  Term operator()(Term step, Term place) const { return lines_(step - w_.first, place); }
-  void set(Term step, Term place, Term value) const { lines_.set(step - w_.first, place, value); }
-
- private:
-  Workgroup& w_;
-  Matrix lines_;
-};
 
 Terms no_pivot(Workgroup& w, DType dtype, Term step) {
   return {w.constant(Scalar::of_float(dtype, -1)), step};
@@ -81,11 +46,8 @@ void eliminate_held(Workgroup& w, const Matrix& a, const Matrix& pivots, bool pi
     Line line;
   };
   std::vector<Row> rows;
-  for (int64_t start = 0; start < a.width; start += w.kernel().threads) {
-    const Term number = w.first + w.place(Place::Thread) + start;
-    rows.push_back({number, w.variable(number),
-                    Line(w, block, [&](Term j) { return a(j, least(number, a.width - 1)); })});
-  }
+  for (const auto& [number, line] : hold_rows(w, a, block))
+    rows.push_back({number, w.variable(number), line});
   const Board pivot_rows(w, a.dtype, block);
   w.each(w.first, w.end, 1, [&](Term step) {
     const Terms none = no_pivot(w, a.dtype, step);
@@ -98,9 +60,7 @@ void eliminate_held(Workgroup& w, const Matrix& a, const Matrix& pivots, bool pi
     note_pivot(w, pivots, step, chosen);
     for (const Row& row : rows) {
       const Term old = row.place.get();
-      w.when(old == chosen, [&] {
-        for (int t = 0; t < block; ++t) pivot_rows.set(step, w.u32(t), row.line[t]);
-      });
+      w.when(old == chosen, [&] { pivot_rows.post(step, row.line); });
       row.place.set(select(old == chosen, step, select(old == step, chosen, old)));
     }
     w.barrier();
@@ -116,12 +76,7 @@ void eliminate_held(Workgroup& w, const Matrix& a, const Matrix& pivots, bool pi
     }
   });
   w.full_barrier();
-  for (const auto& [number, place, line] : rows) {
-    for (int t = 0; t < block; ++t) {
-      w.when((number < a.width) & (w.first + block <= w.end + t),
-             [&] { a.set(w.end + t - block, place.get(), line[t]); });
-    }
-  }
+  for (const auto& [number, place, line] : rows) line.put_back(w, a, number < a.width, place.get());
 }
 
 void eliminate(Workgroup& w, const Matrix& a, const Matrix& pivots, bool pivoting) {

@@ -37,7 +37,9 @@ def test_lu(shape):
     assert_near(factors, want.LU, 10 * min(shape[-2:]))
 
 
-@pytest.mark.parametrize("shape", [(2, 37, 37), (50, 19), (3, 40), (300, 290), (200000, 5)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(2, 37, 37), (50, 19), (3, 40), (300, 290), (1100, 11), (200000, 5)], ids=str
+)
 def test_qr(shape):
     a = torch.randn(shape)
     q, r = on_device(linalg.qr, a)
