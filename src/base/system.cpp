@@ -130,6 +130,14 @@ bool returns_from(const std::function<void()>& call) {
   return true;
 }
 
+void prefer_large_pages(std::span<std::byte> memory) {
+  constexpr std::size_t kLargePage = std::size_t{2} << 20;
+  void* start = memory.data();
+  std::size_t size = memory.size();
+  if (std::align(kLargePage, kLargePage, start, size) != nullptr)
+    madvise(start, size / kLargePage * kLargePage, MADV_HUGEPAGE);
+}
+
 void on_fork(void (*notice)()) { pthread_atfork(nullptr, nullptr, notice); }
 
 }  // namespace system

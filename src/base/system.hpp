@@ -49,6 +49,10 @@ std::optional<int> run(const std::vector<std::string>& words, const std::filesys
 /// the handler that the process had.
 bool returns_from(const std::function<void()>& call);
 
+/// A hint that `memory` is about to be written whole, so that any part that is new should come in large
+/// pages.
+void prefer_large_pages(std::span<std::byte> memory);
+
 /// `notice` runs in the child of each later fork.
 void on_fork(void (*notice)());
 

@@ -5,12 +5,14 @@
 #include <thread>
 
 #include "base/parallel.hpp"
+#include "base/system.hpp"
 
 namespace treadle::drivers {
 namespace {
 
 constexpr int64_t kStagingLimit = int64_t{32} << 20;
 constexpr int64_t kPieceBytes = int64_t{512} << 10;
+constexpr int64_t kFreshBytes = int64_t{16} << 20;
 constexpr int64_t kCopyThreads = 6;
 
 /// Cuts transfers into batches that each fit the staging limit. There is always at least one.
@@ -35,6 +37,10 @@ std::vector<std::vector<Transfer>> in_batches(Transfers transfers) {
 }  // namespace
 
 void Device::run(Transfers uploads, Recording* recording, Transfers downloads) {
+  // Allocators map so large a result afresh, and its small pages would take longer to get than to fill.
+  for (const Transfer& download : downloads) {
+    if (std::ssize(download.host) >= kFreshBytes) system::prefer_large_pages(download.host);
+  }
   const auto in = in_batches(uploads);
   const auto out = in_batches(downloads);
   const std::scoped_lock lock(queue_);
