@@ -174,13 +174,15 @@ constexpr std::array kOwnOps{
     "treadle::align_regions(Tensor image, Tensor regions, float scale, int[] bins, int ratio, bool centred, int most) -> Tensor",
     "treadle::align_regions_backward(Tensor gradient, int[] shape, Tensor regions, float scale, int[] bins, int ratio, "
         "bool centred, int most) -> Tensor",
+    "treadle::ctc(Tensor scores, Tensor targets, Tensor lengths, int longest, int blank) -> (Tensor, Tensor)",
+    "treadle::ctc_backward(Tensor scores, Tensor targets, Tensor lengths, int longest, int blank, Tensor gradient, "
+        "Tensor losses, Tensor forwards, bool zero_infinity) -> Tensor",
     "treadle::deform(Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, int stride_h, int stride_w, "
         "int pad_h, int pad_w, int dilation_h, int dilation_w, int groups, int offset_groups, bool use_mask) -> Tensor",
     "treadle::find_runs(Tensor self, int dim, bool sort) -> (Tensor, Tensor, Tensor)",
     "treadle::measure_runs(Tensor order, Tensor starts, int count, bool inverse, bool counts) -> (Tensor, Tensor, Tensor)",
     "treadle::sampled_product(Tensor rows, Tensor columns, Tensor a, Tensor b) -> Tensor",
     "treadle::sparse_product(Tensor rows, Tensor columns, Tensor values, Tensor dense, int height, bool compressed) -> Tensor",
-    "treadle::sum_paths(Tensor scores, Tensor skips) -> Tensor",
     "treadle::suppress_once(Tensor boxes, Tensor staying, float threshold) -> Tensor"};
 // clang-format on
 

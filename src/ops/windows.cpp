@@ -48,4 +48,40 @@ Value windows_of(Value x, const Window& window, const Sym& groups, Scalar fill) 
   return graph::view(x, shape, index, {inside, fill});
 }
 
+Value image_to_columns(Value x, const Window& window) {
+  check_window(x, window);
+  const int64_t count = std::ssize(window.size);
+  const Value all = windows_of(channels_last(x), window, x->shape[1], Scalar::of_int(x->dtype, 0));
+  const std::span<const Sym> shape = all->shape;
+  const Shape flat{shape[0], product(shape.subspan(1, count)), product(shape.subspan(1 + count))};
+  return swap_last_axes(ops::reshape(all, flat));
+}
+
+Value columns_to_image(Value x, const Window& window, const Shape& space) {
+  const Shape taps(std::from_range, window.size);
+  check(x->rank() == 3 && !taps.empty() && std::ranges::min(window.size) > 0,
+        "columns of shape {} cannot hold blocks of shape {}", shape_text(x->shape), shape_text(taps));
+  Shape shape{x->shape[0], x->shape[1] / product(taps)};
+  shape.append_range(space);
+  check_window(expand(like(x, 0), shape), window);
+  const Integers summed = axes_between(std::ssize(shape), std::ssize(shape) + std::ssize(taps));
+  shape.append_range(taps);
+  const Coordinates at = axes_of(shape);
+  Shape counts;
+  Coordinates place;
+  std::vector<Sym> exists;
+  for (std::size_t i = 0; i < taps.size(); ++i) {
+    const Sym reach = at[2 + i] + window.pad_before[i] - at[summed[i]] * window.dilation[i];
+    counts.push_back(window_count(window, i, shape[2 + i]));
+    place.push_back(reach / window.stride[i]);
+    exists.insert(exists.end(), {reach, counts[i] - 1 - place[i], -(reach % window.stride[i])});
+  }
+  same_size(*x->graph, x->shape[1], shape[1] * product(taps), "the rows and the channels' blocks");
+  same_size(*x->graph, x->shape[2], product(counts), "the columns and the image's blocks");
+  const Sym row = at[1] * product(taps) + flatten(std::span(at).last(taps.size()), taps);
+  const Value all =
+      graph::view(x, shape, {at[0], row, flatten(place, counts)}, {exists, Scalar::of_int(x->dtype, 0)});
+  return squeeze(ops::reduce(x->dtype == DType::Bool ? Reduction::Max : Reduction::Sum, all, summed), summed);
+}
+
 }  // namespace treadle::ops

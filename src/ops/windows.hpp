@@ -16,4 +16,9 @@ Sym window_count(const Window& window, std::size_t i, const Sym& extent);
 /// From [batch, space..., channels] to [batch, positions..., groups, taps..., channels of a group].
 Value windows_of(Value x, const Window& window, const Sym& groups, Scalar fill);
 
+/// As [batch, channels * taps, windows], with zeros for the padding.
+Value image_to_columns(Value x, const Window& window);
+/// Sums such columns into an image whose spatial sizes are `space`.
+Value columns_to_image(Value x, const Window& window, const Shape& space);
+
 }  // namespace treadle::ops

@@ -105,6 +105,26 @@ def test_ctc_launches_as_much_at_any_length():
     assert max(counts) < 50
 
 
+@pytest.mark.parametrize(
+    ("steps", "lengths", "message"),
+    [([9, 5], [2, 2], "input_lengths"), ([5, 5], [2, 4], "target_lengths"), ([5], [2], "one for each")],
+)
+def test_ctc_refuses_bad_lengths(steps, lengths, message):
+    scores, targets = torch.zeros(5, 2, 4, device=DEVICE), torch.ones(2, 3, dtype=torch.long, device=DEVICE)
+    with pytest.raises(RuntimeError, match=message):
+        functional.ctc_loss(scores, targets, steps, lengths)
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_unfold_and_fold(batch):
+    def both(x):
+        window = {"kernel_size": (3, 2), "dilation": (1, 2), "padding": (2, 1), "stride": (2, 1)}
+        columns = functional.unfold(x, **window)
+        return functional.fold(columns.square(), (7, 6), **window)
+
+    assert launches(lambda: same_as_cpu(with_gradients(both), *leaves((*batch, 3, 7, 6)))) < 15
+
+
 def test_a_long_sum_among_sizes_that_change():
     for depth in (16, 24, 40, 56, 8200):
         a, b = (torch.randint(-2, 3, (depth, n)).float() for n in (16, 24))

@@ -101,6 +101,7 @@ using Table = std::map<std::string, Row, std::less<>>;
 Table pointwise_table();
 Table activation_table();
 Table loss_table();
+Table alignment_table();
 Table reduction_table();
 Table indexing_table();
 Table histogram_table();

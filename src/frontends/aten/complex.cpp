@@ -98,50 +98,66 @@ Argument spread(Call& in, const Row& row, bool root) {
   return result;
 }
 
-}  // namespace
+/// The two parts share the variance.
+Argument normal(Call& in, const Row& row) {
+  check<UnsupportedError>(in.has("self"), "complex tensors are not supported");
+  Call half = in.with([&](const std::string& name, const Argument& given) {
+    return name == "std" ? Number(in.real("std") * std::sqrt(0.5)) : given;
+  });
+  return part_by_part(half, row);
+}
 
-Argument call_complex(std::string_view op, Call& in, const Row& real_row) {
-  static const Table kOwn = complex_arithmetic_table();
+/// How an op is built from its real row.
+using Route = std::function<Argument(Call&, const Row&)>;
+using Routes = std::map<std::string, Route, std::less<>>;
+
+Routes routes() {
+  Routes all;
+  const auto add = [&](const Route& route, std::initializer_list<const char*> ops) {
+    for (const char* op : ops) all.emplace(op, route);
+  };
+  const Route as_it_is = [](Call& in, const Row& row) { return row(in); };
+  for (const Table& ready : {fourier_table(), complex_factory_table(), complex_view_table()}) {
+    for (const auto& [op, row] : ready) all.emplace(op, as_it_is);
+  }
+  add(as_it_is, {"_linalg_solve_ex", "linalg_inv_ex"});
+  add(converted, {"_to_copy", "copy"});
+  add(of_moduli, {"linalg_vector_norm", "norm"});
+  add(of_truths, {"all", "any", "logical_and", "logical_not", "logical_or", "logical_xor", "nonzero_static"});
+  add(std::bind_back(spread, true), {"std", "std_mean"});
+  add(std::bind_back(spread, false), {"var", "var_mean"});
+  add(std::bind_back(bilinear, "self", "other"), {"linalg_cross"});
+  add(std::bind_back(bilinear, "a", "b"), {"treadle::sampled_product"});
+  add(std::bind_back(bilinear, "values", "dense"), {"treadle::sparse_product"});
+  add([](Call& in, const Row& row) { return from_real(row(in).tensor); }, {"eye"});
+  add(normal, {"normal"});
+  return all;
+}
+
+bool goes_by_parts(std::string_view op, const Call& in) {
   // clang-format off
-  static const std::set<std::string_view> kByParts{
+  static const std::set<std::string_view> kOps{
       "_index_put_impl", "_unsafe_index", "_unsafe_index_put", "_unsafe_view", "add", "alias", "cat", "clone",
-      "constant_pad_nd", "cumsum", "detach", "expand", "fill", "flip", "gather", "index", "index_add",
-      "index_copy", "index_fill", "index_put", "index_select", "masked_fill", "mean", "nan_to_num", "neg",
-      "permute", "repeat", "roll", "rsub", "scatter", "scatter_add", "select", "slice", "split",
+      "col2im", "constant_pad_nd", "cumsum", "detach", "expand", "fill", "flip", "gather", "im2col", "index",
+      "index_add", "index_copy", "index_fill", "index_put", "index_select", "masked_fill", "mean", "nan_to_num",
+      "neg", "permute", "repeat", "roll", "rsub", "scatter", "scatter_add", "select", "slice", "split",
       "split_with_sizes", "squeeze", "stack", "sub", "sum", "t", "transpose", "tril", "triu", "unbind",
       "unfold", "uniform", "unsqueeze", "view", "where", "zero"};
   // clang-format on
-  static const Table kReady = [] {
-    Table merged = fourier_table();
-    merged.merge(complex_factory_table());
-    merged.merge(complex_view_table());
-    return merged;
-  }();
-  check(in.text("rounding_mode").empty(), "a complex quotient cannot be rounded");
-  if (kReady.contains(op) || op.starts_with("sym_") || op == "_linalg_solve_ex" || op == "linalg_inv_ex")
-    return real_row(in);
-  if (op == "copy" || op == "_to_copy") return converted(in, real_row);
-  if (op == "linalg_vector_norm" || op == "norm") return of_moduli(in, real_row);
-  if (op == "all" || op == "any" || op == "nonzero_static" || op.starts_with("logical_"))
-    return of_truths(in, real_row);
-  if (op == "std" || op == "std_mean" || op == "var" || op == "var_mean")
-    return spread(in, real_row, op.starts_with("std"));
-  if (op == "eye") return from_real(real_row(in).tensor);
-  if (op.starts_with("reflection_pad") || op.starts_with("replication_pad"))
-    return part_by_part(in, real_row);
-  if (op == "linalg_cross") return bilinear(in, real_row, "self", "other");
-  if (op == "treadle::sampled_product") return bilinear(in, real_row, "a", "b");
-  if (op == "treadle::sparse_product") return bilinear(in, real_row, "values", "dense");
+  const bool pads = op.starts_with("reflection_pad") || op.starts_with("replication_pad");
   const bool stays_complex = !in.has("dtype") || (op != "view" && is_complex(in.integer("dtype")));
-  if (kByParts.contains(op) && stays_complex && !in.argument("alpha").imaginary)
-    return part_by_part(in, real_row);
-  if (op == "normal" && in.has("self")) {
-    // The two parts share the variance.
-    Call half = in.with([&](const std::string& name, const Argument& given) {
-      return name == "std" ? Number(in.real("std") * std::sqrt(0.5)) : given;
-    });
-    return part_by_part(half, real_row);
-  }
+  return (pads || kOps.contains(op)) && stays_complex && !in.argument("alpha").imaginary;
+}
+
+}  // namespace
+
+Argument call_complex(std::string_view op, Call& in, const Row& real_row) {
+  static const Routes kRoutes = routes();
+  static const Table kOwn = complex_arithmetic_table();
+  check(in.text("rounding_mode").empty(), "a complex quotient cannot be rounded");
+  if (op.starts_with("sym_")) return real_row(in);
+  if (const auto route = kRoutes.find(op); route != kRoutes.end()) return route->second(in, real_row);
+  if (goes_by_parts(op, in)) return part_by_part(in, real_row);
   const auto own = kOwn.find(op);
   check<UnsupportedError>(own != kOwn.end(), "complex tensors are not supported");
   return own->second(in);

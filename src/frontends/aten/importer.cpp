@@ -13,10 +13,10 @@ using Json = nlohmann::ordered_json;
 const Table& eager_table() {
   static const Table all = [] {
     Table merged;
-    for (const auto part :
-         {pointwise_table, activation_table, loss_table, reduction_table, indexing_table, histogram_table,
-          factory_table, product_table, norm_table, cell_table, window_table, optimizer_table, solver_table,
-          fourier_table, complex_factory_table, detection_table, fake_quantization_table})
+    for (const auto part : {pointwise_table, activation_table, loss_table, alignment_table, reduction_table,
+                            indexing_table, histogram_table, factory_table, product_table, norm_table,
+                            cell_table, window_table, optimizer_table, solver_table, fourier_table,
+                            complex_factory_table, detection_table, fake_quantization_table})
       merged.merge(part());
     return merged;
   }();

@@ -1,6 +1,5 @@
 // Losses, with their gradients.
 #include "frontends/aten/call.hpp"
-#include "solvers/alignment.hpp"
 
 namespace treadle::aten {
 namespace {
@@ -125,7 +124,6 @@ Table loss_table() {
       {"nll_loss_forward", nll_loss},
       {"smooth_l1_loss", error_loss(smooth_l1, "beta")},
       {"smooth_l1_loss_backward", error_loss_backward(smooth_l1_slope, "beta")},
-      {"treadle::sum_paths", [](Call& in) { return solvers::sum_paths(in[0], in[1]); }},
   };
   // clang-format on
 }

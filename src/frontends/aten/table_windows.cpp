@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "frontends/aten/call.hpp"
+#include "ops/windows.hpp"
 
 namespace treadle::aten {
 namespace {
@@ -88,6 +89,16 @@ Argument convolution_backward(Call& in) {
   axes[0] = 0;
   if (mask[2] != 0) gradients[2] = squeeze(ops::reduce(Reduction::Sum, g, axes), axes);
   return gradients;
+}
+
+/// The batch axis is optional.
+Argument columns(Call& in, bool to_image) {
+  const bool single = in[0]->rank() == (to_image ? 2 : 3);
+  const Value x = single ? unsqueeze(in[0], {0}) : in[0];
+  const Window window = window_of(in, each(in, "kernel_size", 2, {}));
+  const Value y =
+      to_image ? columns_to_image(x, window, in.sizes("output_size")) : image_to_columns(x, window);
+  return single ? squeeze(y, {0}) : y;
 }
 
 /// Pooling works channels-last. A tensor that lies plane by plane is that already, with each plane as a
@@ -219,7 +230,9 @@ void add_resizing(Table& table, const std::string& name, Resampling::Filter filt
 
 Table window_table() {
   using enum Resampling::Filter;
-  Table table{{"convolution", convolution},
+  Table table{{"col2im", [](Call& in) { return columns(in, true); }},
+              {"im2col", [](Call& in) { return columns(in, false); }},
+              {"convolution", convolution},
               {"convolution_backward", convolution_backward},
               {"convolution_backward_overrideable", convolution_backward},
               {"convolution_overrideable", convolution}};

@@ -233,26 +233,7 @@ Value columns_to_image(const Call& in) {
   check(!block.empty() && std::ranges::min(block) > 0, "a block cannot have shape {}", shape_text(block));
   Shape shape{x->shape[0], x->shape[1] / product(taps)};
   shape.append_range(in.sizes(1));
-  const Window window = window_of(in, shape, block);
-  check_window(expand(like(x, 0), shape), window);
-  const Integers summed = axes_between(std::ssize(shape), std::ssize(shape) + std::ssize(taps));
-  shape.append_range(taps);
-  const Coordinates at = axes_of(shape);
-  Shape counts;
-  Coordinates place;
-  std::vector<Sym> exists;
-  for (std::size_t i = 0; i < block.size(); ++i) {
-    const Sym reach = at[2 + i] + window.pad_before[i] - at[summed[i]] * window.dilation[i];
-    counts.push_back(window_count(window, i, shape[2 + i]));
-    place.push_back(reach / window.stride[i]);
-    exists.insert(exists.end(), {reach, counts[i] - 1 - place[i], -(reach % window.stride[i])});
-  }
-  same_size(in.graph, x->shape[1], shape[1] * product(taps), "the rows and the channels' blocks");
-  same_size(in.graph, x->shape[2], product(counts), "the columns and the image's blocks");
-  const Sym row = at[1] * product(taps) + flatten(std::span(at).last(taps.size()), taps);
-  const Value all =
-      graph::view(x, shape, {at[0], row, flatten(place, counts)}, {exists, Scalar::of_int(x->dtype, 0)});
-  return squeeze(ops::reduce(Reduction::Sum, all, summed), summed);
+  return ops::columns_to_image(x, window_of(in, shape, block), in.sizes(1));
 }
 
 Value max_unpool(const Call& in) {
