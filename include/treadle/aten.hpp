@@ -111,6 +111,7 @@ struct TREADLE_API Inputs {
     std::int64_t offset;
     std::size_t token;
     bool written;
+    friend bool operator==(const Tensor&, const Tensor&) = default;
   };
   std::vector<std::int64_t> tokens;
   std::vector<Tensor> tensors;
@@ -149,6 +150,9 @@ class TREADLE_API Function {
 
   /// Queues the work. An op that works in place has no outputs.
   std::vector<Output> call(Runtime& runtime, Inputs& inputs, const Foreign* foreign = nullptr) const;
+  /// May queue a call that is expected next, if its plan exists and it neither writes to an input nor draws
+  /// random numbers. If the next use of the device is that call, it takes the results; any other drops them.
+  void start_early(Runtime& runtime, Inputs inputs) const;
 
   struct State;
 

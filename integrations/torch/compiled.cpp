@@ -65,14 +65,23 @@ aten::Inputs Compiled::inputs_for(const std::vector<Input>& given, const AddTens
 }
 
 std::vector<TensorBase> Compiled::on_device(const std::vector<Input>& given) const {
-  aten::Inputs inputs = inputs_for(given, [](aten::Inputs& to, const TensorBase& x, Use use) {
+  std::vector<std::pair<const TensorBase*, bool>> tensors;
+  aten::Inputs inputs = inputs_for(given, [&](aten::Inputs& to, const TensorBase& x, Use use) {
+    tensors.emplace_back(&x, use.weights);
     add_tensor(to, x, use.written, use.weights);
   });
   inputs.seed = [] { return draw(default_generator()); };
+  auto unchanged = starts_early_ ? std::optional(inputs) : std::nullopt;
   std::vector<TensorBase> results;
   for (const aten::Output& output : function_.call(runtime_, inputs))
     results.push_back(make_tensor(output, adopt(output.block), allocator()));
+  if (unchanged) head_start_ = std::make_shared<const HeadStart>(std::move(*unchanged), tensors);
   return results;
+}
+
+void Compiled::start_early(const HeadStart::Tensors& fresh) const {
+  starts_early_ = true;
+  if (const auto last = head_start_.load()) last->start(function_, fresh);
 }
 
 std::vector<TensorBase> Compiled::on_cuda(const std::vector<Input>& given) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "adapter.hpp"
+#include "head_start.hpp"
 
 namespace treadle::adapter {
 
@@ -18,6 +18,8 @@ class Compiled {
   Compiled(const std::string& graph, std::vector<Use> uses, c10::Device device, const std::string& driver);
 
   std::vector<at::TensorBase> operator()(const std::vector<Input>& given) const;
+  /// Starts the call that is likely to come next, with these for the device's tensors that are not weights.
+  void start_early(const HeadStart::Tensors& fresh) const;
 
  private:
   using AddTensor = std::function<void(aten::Inputs&, const at::TensorBase&, Use)>;
@@ -31,6 +33,8 @@ class Compiled {
   std::vector<Use> uses_;
   c10::Device device_;
   aten::Runtime& runtime_;
+  mutable std::atomic<bool> starts_early_ = false;
+  mutable std::atomic<std::shared_ptr<const HeadStart>> head_start_;
 };
 
 // residents.cpp

@@ -34,6 +34,16 @@ py::list call(const Compiled& compiled, const py::args& arguments) {
   return list;
 }
 
+void start_early(const Compiled& compiled, const py::args& arguments) {
+  HeadStart::Tensors fresh;
+  for (const py::handle x : arguments) {
+    if (!THPVariable_CheckExact(x.ptr())) return;
+    fresh.push_back(&THPVariable_Unpack(x.ptr()));
+  }
+  const py::gil_scoped_release unlocked;
+  compiled.start_early(fresh);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(treadle_adapter, m) {
@@ -63,7 +73,8 @@ PYBIND11_MODULE(treadle_adapter, m) {
                        const std::string& device, const std::string& driver) {
         std::vector<Compiled::Use> uses;
         for (const auto& [written, weights] : flags) uses.push_back({written, weights});
-        return Compiled(graph, uses, c10::Device(device), driver);
+        return std::make_unique<Compiled>(graph, uses, c10::Device(device), driver);
       }))
-      .def("__call__", call);
+      .def("__call__", call)
+      .def("start_early", start_early);
 }

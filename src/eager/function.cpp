@@ -12,6 +12,8 @@ namespace {
 constexpr std::size_t kMostPrograms = 512;
 constexpr std::size_t kMostLaunches = std::size_t{1} << 16;
 constexpr std::size_t kMostExamples = 48;
+/// An early call that is dropped has wasted a run, so the next ones are passed over.
+constexpr int kPassedOver = 256;
 
 struct Hash {
   std::size_t operator()(const Tokens& tokens) const {
@@ -25,6 +27,10 @@ struct Family {
   std::deque<Tokens> examples;
   std::list<Program> programs;
 };
+
+bool are_same(const Inputs& a, const Inputs& b) {
+  return a.tokens == b.tokens && a.tensors == b.tensors && a.numbers == b.numbers;
+}
 
 bool has_large_tensor(const Inputs& inputs) {
   return std::ranges::any_of(inputs.tensors, [](const Inputs::Tensor& x) {
@@ -51,18 +57,24 @@ struct Function::State {
   void forget() {
     if (runtime == nullptr) return;
     const std::scoped_lock lock(runtime->mutex);
+    runtime->drop_early_call();
     runtime->queue.finish();
     instances.clear();
     families.clear();
     programs = launches = 0;
   }
 
-  const Program::Instance& find(const Inputs& inputs) {
+  const Program::Instance* known(const Inputs& inputs) const {
     if (const auto found = instances.find(inputs.tokens); found != instances.end()) {
       for (const Program::Instance& instance : found->second) {
-        if (instance.program->takes_numbers(inputs)) return instance;
+        if (instance.program->takes_numbers(inputs)) return &instance;
       }
     }
+    return nullptr;
+  }
+
+  const Program::Instance& find(const Inputs& inputs) {
+    if (const Program::Instance* instance = known(inputs)) return *instance;
     if (programs >= kMostPrograms) forget();
     if (launches >= kMostLaunches) {
       instances.clear();
@@ -111,6 +123,7 @@ struct Function::State {
   std::unordered_map<Tokens, std::vector<Program::Instance>, Hash> instances;
   std::size_t programs = 0;
   std::size_t launches = 0;
+  int to_pass_over = 0;
 };
 
 namespace {
@@ -136,8 +149,32 @@ std::vector<Output> Function::call(Runtime& runtime, Inputs& inputs, const Forei
   const std::scoped_lock lock(runtime.state().mutex);
   if (state_->runtime == nullptr) state_->runtime = &runtime.state();
   check(state_->runtime == &runtime.state(), "a function stays on the device that it first ran on");
+  auto& early = runtime.state().early_call;
+  if (early && early->function == state_.get() && are_same(early->inputs, inputs)) {
+    state_->to_pass_over = 0;
+    return std::exchange(early, std::nullopt).value().outputs;
+  }
+  runtime.state().drop_early_call();
   const Program::Instance& instance = state_->find(inputs);
   return instance.program->run(instance, inputs, foreign);
+}
+
+void Function::start_early(Runtime& runtime, Inputs inputs) const {
+  check_not_forked();
+  place_tensors(inputs);
+  Runtime::State& shared = runtime.state();
+  const std::scoped_lock lock(shared.mutex);
+  shared.drop_early_call();
+  if (state_->to_pass_over > 0) {
+    --state_->to_pass_over;
+    return;
+  }
+  const Program::Instance* instance = state_->known(inputs);
+  if (instance == nullptr || !instance->program->is_pure() || shared.may_have_faulted || shared.profile)
+    return;
+  state_->to_pass_over = kPassedOver;
+  std::vector<Output> outputs = instance->program->run(*instance, inputs, nullptr);
+  shared.early_call = {state_.get(), std::move(inputs), std::move(outputs)};
 }
 
 }  // namespace treadle::aten

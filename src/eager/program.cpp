@@ -158,6 +158,11 @@ bool Program::takes_numbers(const Inputs& inputs) const {
   });
 }
 
+bool Program::is_pure() const {
+  return written_tensors_.empty() &&
+         std::ranges::all_of(words_, [](const Word& word) { return word.number.has_value(); });
+}
+
 std::optional<Program::Instance> Program::instantiate(const Inputs& inputs) {
   static std::atomic<std::uint64_t> instances = 0;
   auto sizes = takes_numbers(inputs) ? pattern_.match(inputs.tokens) : std::nullopt;

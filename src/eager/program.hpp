@@ -35,6 +35,8 @@ class Program {
 
   /// Whether the numbers that the plan depends on have their values.
   bool takes_numbers(const Inputs& inputs) const;
+  /// Whether a run only gives its outputs: it writes to no input, and draws no random numbers.
+  bool is_pure() const;
   /// Nothing if the plan does not serve this call.
   std::optional<Instance> instantiate(const Inputs& inputs);
   std::vector<Output> run(const Instance& instance, const Inputs& inputs, const Foreign* foreign);

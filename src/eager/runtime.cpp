@@ -44,6 +44,7 @@ runtime::Place clear_status(runtime::Resources& resources, runtime::Place place)
 void finish(Runtime::State& state, drivers::Transfers uploads, std::vector<drivers::Transfer> downloads) {
   check_not_forked();
   const std::scoped_lock lock(state.mutex);
+  state.drop_early_call();
   runtime::Status status{};
   if (std::exchange(state.may_have_faulted, false)) downloads.push_back(transfer(state.status, status));
   state.queue.finish(uploads, downloads);
@@ -69,8 +70,19 @@ Runtime::State::State(runtime::OpenDevice& opened)
       foreign_status(clear_status(resources, resources.allocate(sizeof(runtime::Status)))) {
   allocator.before_freeing = [this] {
     const std::scoped_lock lock(mutex);
+    drop_early_call();
     recordings_.clear();
   };
+}
+
+void Runtime::State::drop_early_call() {
+  if (!early_call) return;
+  for (const Output& output : early_call->outputs) {
+    if (output.block != nullptr) allocator.release(output.block);
+  }
+  early_call.reset();
+  runtime::Status zeros{};
+  if (std::exchange(may_have_faulted, false)) queue.add(transfer(status, zeros));
 }
 
 int Runtime::State::fault_number(const std::vector<std::string>& sources) {
@@ -139,6 +151,8 @@ void Runtime::upload(Block& block, int64_t offset, std::span<const std::byte> ho
   if (bytes.empty() || bytes.size() > drivers::Batch::kMostUploadBytes)
     return finish(*state_, {&upload, 1}, {});
   check_not_forked();
+  const std::scoped_lock lock(state_->mutex);
+  state_->drop_early_call();
   state_->queue.add(upload);
 }
 

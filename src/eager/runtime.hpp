@@ -18,6 +18,9 @@ struct Runtime::State {
   std::shared_ptr<drivers::Recording> recording_for(
       std::vector<std::uint64_t> key, const std::function<std::vector<drivers::Dispatch>()>& dispatches);
 
+  /// Forgets the early call, if there is one, and any fault that it meets.
+  void drop_early_call();
+
   runtime::OpenDevice& device;
   /// For all below, and for every Function. Compiling and queueing happen under it.
   std::recursive_mutex mutex;
@@ -32,6 +35,13 @@ struct Runtime::State {
   int64_t plans = 0;
   /// While there is one, each launch is timed and added to it.
   std::optional<Profile> profile;
+  /// It is the last work in the queue, and no work before it may have faulted.
+  struct EarlyCall {
+    const Function::State* function;
+    Inputs inputs;
+    std::vector<Output> outputs;
+  };
+  std::optional<EarlyCall> early_call;
 
  private:
   std::vector<std::vector<std::string>> fault_sources_;

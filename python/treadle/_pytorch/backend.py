@@ -9,7 +9,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from treadle._pytorch import graphs, segments
+from treadle._pytorch import graphs, head_start, segments
 
 _Backend = Callable[[torch.fx.GraphModule, Sequence[Any]], Callable[..., Any]]
 
@@ -62,6 +62,7 @@ def compile_for(driver: str) -> _Backend:
             boxed = lower(True, graph, examples)
             if plain_modes and _needs_no_wrapper(graph, inputs):
                 direct.append(graph.forward)
+                head_start.install(module.graph, graph.graph)
             return boxed
 
         compiled: Callable[..., Any] = aot_autograd(

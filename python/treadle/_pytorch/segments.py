@@ -89,6 +89,9 @@ def _replace(
 
     with graph.inserting_before(nodes[-1].next):
         call = graph.call_function(treadle_graph, tuple(inputs))
+        if device.type == torch._C._get_privateuse1_backend_name():
+            there = [x for x in inputs if any(tensor.device == device for tensor in tensors_of(x))]
+            call.meta.update(compiled=compiled, fresh=[x for x in there if x not in weights])
         for i, node in enumerate(outputs):
             node.replace_all_uses_with(
                 graph.call_function(operator.getitem, (call, i)),

@@ -1,0 +1,144 @@
+"""A compiled graph may start before PyTorch has checked its guards. No guess may show in the results."""
+
+import copy
+import gc
+import threading
+
+import pytest
+import torch
+from compare import DEVICE, assert_close
+from torch import nn
+
+
+class Lookup(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.last, self.negates = nn.Embedding(9, 8), nn.Linear(8, 8), False
+
+    def forward(self, rows, *, shift=None):
+        y = self.last(self.table(rows))
+        y = y if shift is None else y + shift
+        return -y if self.negates else y
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    with torch.no_grad():
+        yield
+
+
+def launches():
+    return torch.treadle.statistics()["launches"]
+
+
+def agrees(call, model, *rows, **options):
+    """Gives the kernels that the call launched."""
+    rows, before = torch.tensor(rows), launches()
+    got = call(rows.to(DEVICE), **{name: x.to(DEVICE) for name, x in options.items()}).cpu()
+    count = launches() - before
+    assert_close(got, copy.deepcopy(model).cpu()(rows, **options))
+    return count
+
+
+@pytest.fixture
+def warm():
+    model = Lookup().to(DEVICE)
+    call = torch.compile(model, backend="treadle")
+    for i in range(4):
+        agrees(call, model, i, 3)
+    return call, model
+
+
+def test_the_graph_starts_before_the_guards_end_and_runs_once():
+    model, seen = Lookup().to(DEVICE), []
+    call = torch.compile(model, backend="treadle")
+    counts = [agrees(call, model, i, 3, shift=torch.randn(8)) for i in range(5)]
+    assert len(set(counts[1:])) == 1
+    (entry,) = torch._dynamo.eval_frame._debug_get_cache_entry_list(Lookup.forward.__code__)
+    entry.guard_manager.root.add_epilogue_lambda_guard(lambda _: not seen.append(launches()), ["watch"], None)
+    before = launches()
+    agrees(call, model, 1, 2, shift=torch.randn(8))
+    assert seen == [before + counts[-1]]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.last.weight.mul_(2),
+        lambda model: model.last.weight.data.copy_(torch.randn(8, 8)),
+        lambda model: setattr(model.last.weight, "data", torch.randn(8, 8).to(DEVICE)),
+        lambda model: setattr(model.last.weight, "data", model.last.weight.T),
+        lambda model: setattr(model, "last", nn.Linear(8, 8).to(DEVICE)),
+        lambda model: (model.cpu(), torch.treadle.empty_cache(), model.to(DEVICE)),
+        lambda model: setattr(model, "negates", True),
+    ],
+)
+def test_a_change_of_the_model_shows(warm, change):
+    change(warm[1])
+    for i in range(2):
+        agrees(*warm, i, 5)
+
+
+def test_a_wrong_guess_raises_no_fault_and_a_right_one_does(warm):
+    call, model = warm
+    with pytest.raises(IndexError):
+        call(torch.tensor([1, 9]).to(DEVICE)).cpu()
+    small, model.table = model.table, nn.Embedding(20, 8).to(DEVICE)
+    agrees(call, model, 15, small.num_embeddings)
+
+
+def test_an_earlier_fault_is_kept(warm):
+    call, model = warm
+    rows = torch.tensor([1, 2]).to(DEVICE)
+    model.table(rows + 50)
+    model.negates = True
+    with pytest.raises(IndexError):
+        call(rows).cpu()
+
+
+def test_models_that_take_turns_waste_one_run(warm):
+    other = Lookup().to(DEVICE)
+    pairs = [(torch.compile(other, backend="treadle"), other), warm] * 4
+    counts = [agrees(*pair, 4, 5) for pair in pairs]
+    assert counts[0] > counts[1] and len(set(counts[1:])) == 1
+
+
+def test_effects_happen_once():
+    def draw(x):
+        return x + torch.rand_like(x)
+
+    call, x = torch.compile(draw, backend="treadle"), torch.zeros(5, device=DEVICE)
+    runs = []
+    for _ in range(2):
+        torch.manual_seed(1)
+        runs.append([call(x).cpu() for _ in range(4)])
+    assert_close(*runs)
+
+
+def test_threads_get_their_own_results(warm):
+    call, model = warm
+    here, wrong = copy.deepcopy(model).cpu(), []
+
+    @torch.no_grad()
+    def work(row):
+        rows = torch.tensor([row, 0])
+        wrong.extend(row for _ in range(40) if (call(rows.to(DEVICE)).cpu() - here(rows)).abs().max() > 1e-4)
+        wrong.append(None)
+
+    threads = [threading.Thread(target=work, args=(row,)) for row in range(4)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    assert wrong == [None] * 4
+
+
+def test_no_weights_are_kept_alive():
+    def call(x, model):
+        return model(x)
+
+    call, model = torch.compile(call, backend="treadle"), nn.Linear(512, 512, bias=False).to(DEVICE)
+    for _ in range(4):
+        call(torch.ones(1, 512).to(DEVICE), model).cpu()
+    before = torch.treadle.memory_allocated()
+    del model
+    gc.collect()
+    assert before - torch.treadle.memory_allocated() >= 512 * 512 * 4
