@@ -101,11 +101,7 @@ def compiled(setting: Setting) -> Figures:
         return
     for name, folder in setting.folders.items():
         torch._dynamo.reset()
-        call = setting.checked(torch.compile(setting.model(name)), name)
-        yield f"compiled {name} (ms)", setting.time(call)
-        with torch.compiler.set_stance(skip_guard_eval_unsafe=True):
-            unguarded = setting.time(call)
-        yield f"compiled {name}, with PyTorch's guards skipped (ms)", unguarded
+        yield f"compiled {name} (ms)", setting.time(setting.checked(torch.compile(setting.model(name)), name))
         inputs = dict(np.load(folder / "inputs.npz"))
         run = RUNNERS[f"treadle-{setting.contestant}"](folder, inputs).run
         yield f"through ONNX {name} (ms)", setting.time(lambda run=run, inputs=inputs: run(inputs))

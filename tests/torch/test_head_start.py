@@ -1,5 +1,6 @@
 """A compiled graph may start before PyTorch has checked its guards. No guess may show in the results."""
 
+import collections
 import copy
 import gc
 import threading
@@ -103,16 +104,21 @@ def test_models_that_take_turns_waste_one_run(warm):
     assert counts[0] > counts[1] and len(set(counts[1:])) == 1
 
 
-def test_effects_happen_once():
-    def draw(x):
-        return x + torch.rand_like(x)
-
-    call, x = torch.compile(draw, backend="treadle"), torch.zeros(5, device=DEVICE)
+def test_no_random_numbers_are_drawn_on_a_guess():
+    call = torch.compile(lambda x, n: x + torch.rand_like(x) * n, backend="treadle", dynamic=False)
     runs = []
-    for _ in range(2):
+    for factors in ((1, 1, 1, 1, 2), (2, 2, 2, 2, 2)):
         torch.manual_seed(1)
-        runs.append([call(x).cpu() for _ in range(4)])
+        runs.append([call(torch.zeros(5, device=DEVICE), n).cpu() / n for n in factors])
     assert_close(*runs)
+
+
+def test_arguments_are_left_as_they_are():
+    call = torch.compile(lambda x, more: x + more["y"] if "y" in more else -x, backend="treadle")
+    x = torch.ones(3, device=DEVICE)
+    for _ in range(3):
+        assert call(x, {"y": x}).tolist() == [2] * 3
+    assert call(x, collections.defaultdict(int)).tolist() == [-1] * 3
 
 
 def test_threads_get_their_own_results(warm):

@@ -1,6 +1,7 @@
 """Starts a compiled graph on the device while PyTorch still checks its guards and gathers its weights, which
-can take half as long as a small model runs. The results count only if that very call follows."""
+can take a third as long as a small model runs. The results count only if that very call follows."""
 
+import ast
 import re
 from collections.abc import Callable
 from typing import Any
@@ -9,17 +10,27 @@ import torch
 from torch._dynamo.guards import install_guard
 from torch._dynamo.source import GlobalStateSource
 
-# An argument of the frame, or an item of one. Reading it runs no code of the model.
-_ARGUMENT = re.compile(r"L\['\w+'\](\[(\d+|'\w+')\])*")
+_KEY = r"\[(\d+|'\w+')\]"
+# An argument of the frame, or an item of one.
+_ARGUMENT = re.compile(f"L({_KEY})+")
+
+
+def _item(value: Any, keys: list[int | str]) -> Any:
+    """Reading any other container could change it, as it does a defaultdict."""
+    for key in keys:
+        if type(value) not in (dict, list, tuple):
+            return None
+        value = value[key]
+    return value
 
 
 def _guard(start: Callable[..., None], arguments: list[str]) -> Callable[[dict[str, Any]], bool]:
-    read = eval(f"lambda L: [{', '.join(arguments)}]")
+    paths = [[ast.literal_eval(key) for key in re.findall(_KEY, argument)] for argument in arguments]
 
     def always_holds(frame: dict[str, Any]) -> bool:
         # No guard has vouched for the frame yet. An error that matters comes again from the call itself.
         try:  # noqa: SIM105
-            start(*read(frame))
+            start(*[_item(frame, keys) for keys in paths])
         except Exception:
             pass
         return True
