@@ -34,14 +34,35 @@ py::list call(const Compiled& compiled, const py::args& arguments) {
   return list;
 }
 
-void start_early(const Compiled& compiled, const py::args& arguments) {
-  HeadStart::Tensors fresh;
-  for (const py::handle x : arguments) {
-    if (!THPVariable_CheckExact(x.ptr())) return;
-    fresh.push_back(&THPVariable_Unpack(x.ptr()));
+/// The keys that lead from a frame's variables to a tensor.
+using Path = std::vector<py::object>;
+
+/// Null if there is none. Reading any but the plain containers could change them, as it does a defaultdict.
+const at::TensorBase* tensor_at(py::handle frame, const Path& path) {
+  for (const py::object& key : path) {
+    PyObject* raw = frame.ptr();
+    if (!PyDict_CheckExact(raw) && !PyTuple_CheckExact(raw) && !PyList_CheckExact(raw)) return nullptr;
+    frame = py::object(frame[key]).ptr();
   }
-  const py::gil_scoped_release unlocked;
-  compiled.start_early(fresh);
+  return THPVariable_CheckExact(frame.ptr()) ? &THPVariable_Unpack(frame.ptr()) : nullptr;
+}
+
+/// A guard that always holds. It runs no Python, where Ctrl-C could strike: PyTorch discards what guards
+/// raise.
+py::cpp_function head_start_guard(const py::object& self, const std::vector<Path>& paths) {
+  return py::cpp_function([self, paths, &compiled = self.cast<const Compiled&>()](py::handle frame) {
+    try {
+      HeadStart::Tensors fresh;
+      for (const Path& path : paths) {
+        if (fresh.emplace_back(tensor_at(frame, path)) == nullptr) return true;
+      }
+      const py::gil_scoped_release unlocked;
+      compiled.start_early(fresh);
+    } catch (
+        const std::exception&) {  // NOLINT(bugprone-empty-catch): an error that matters recurs in the call.
+    }
+    return true;
+  });
 }
 
 }  // namespace
@@ -76,5 +97,5 @@ PYBIND11_MODULE(treadle_adapter, m) {
         return std::make_unique<Compiled>(graph, uses, c10::Device(device), driver);
       }))
       .def("__call__", call)
-      .def("start_early", start_early);
+      .def("head_start_guard", head_start_guard);
 }

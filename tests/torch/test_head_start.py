@@ -3,6 +3,7 @@
 import collections
 import copy
 import gc
+import signal
 import threading
 
 import pytest
@@ -119,6 +120,29 @@ def test_arguments_are_left_as_they_are():
     for _ in range(3):
         assert call(x, {"y": x}).tolist() == [2] * 3
     assert call(x, collections.defaultdict(int)).tolist() == [-1] * 3
+
+
+def test_no_interrupt_is_lost(warm):
+    """PyTorch discards what a guard raises."""
+    rows, raised = torch.tensor([1, 2]).to(DEVICE), []
+
+    def interrupt(*_):
+        raised.append(True)
+        raise KeyboardInterrupt
+
+    (entry,) = torch._dynamo.eval_frame._debug_get_cache_entry_list(Lookup.forward.__code__)
+    guard = entry.guard_manager.root.get_leaf_guards()[-1]
+    assert guard.verbose_code_parts() == ["Treadle's head start"]
+    before = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        for _ in range(20):
+            raised.clear()
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.002)
+                while not raised:
+                    assert guard({"rows": rows})
+    finally:
+        signal.signal(signal.SIGALRM, before)
 
 
 def test_threads_get_their_own_results(warm):

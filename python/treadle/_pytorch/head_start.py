@@ -3,39 +3,15 @@ can take a third as long as a small model runs. The results count only if that v
 
 import ast
 import re
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._dynamo.guards import install_guard
-from torch._dynamo.source import GlobalStateSource
+from torch._dynamo.source import ShapeEnvSource
 
 _KEY = r"\[(\d+|'\w+')\]"
 # An argument of the frame, or an item of one.
 _ARGUMENT = re.compile(f"L({_KEY})+")
-
-
-def _item(value: Any, keys: list[int | str]) -> Any:
-    """Reading any other container could change it, as it does a defaultdict."""
-    for key in keys:
-        if type(value) not in (dict, list, tuple):
-            return None
-        value = value[key]
-    return value
-
-
-def _guard(start: Callable[..., None], arguments: list[str]) -> Callable[[dict[str, Any]], bool]:
-    paths = [[ast.literal_eval(key) for key in re.findall(_KEY, argument)] for argument in arguments]
-
-    def always_holds(frame: dict[str, Any]) -> bool:
-        # No guard has vouched for the frame yet. An error that matters comes again from the call itself.
-        try:  # noqa: SIM105
-            start(*[_item(frame, keys) for keys in paths])
-        except Exception:
-            pass
-        return True
-
-    return always_holds
 
 
 def install(traced: torch.fx.Graph, lowered: torch.fx.Graph) -> None:
@@ -49,9 +25,11 @@ def install(traced: torch.fx.Graph, lowered: torch.fx.Graph) -> None:
     }
     arguments = [sources.get(node, "") for node in fresh]
     if all(map(_ARGUMENT.fullmatch, arguments)):
-        guard = _guard(first.meta["compiled"].start_early, arguments)
+        paths = [[ast.literal_eval(key) for key in re.findall(_KEY, argument)] for argument in arguments]
+        guard = first.meta["compiled"].head_start_guard(paths)
 
         def treadle_head_start(builder: Any, _: Any) -> None:
             builder.guard_manager.root.add_lambda_guard(guard, ["Treadle's head start"], None)
 
-        install_guard(GlobalStateSource().make_guard(treadle_head_start))
+        # This source sorts it after PyTorch's own at the root, where a Ctrl-C from meanwhile would be lost.
+        install_guard(ShapeEnvSource().make_guard(treadle_head_start))
