@@ -47,8 +47,7 @@ const at::TensorBase* tensor_at(py::handle frame, const Path& path) {
   return THPVariable_CheckExact(frame.ptr()) ? &THPVariable_Unpack(frame.ptr()) : nullptr;
 }
 
-/// A guard that always holds. It runs no Python, where Ctrl-C could strike: PyTorch discards what guards
-/// raise.
+/// A guard that always holds. It runs no Python, since PyTorch would discard a Ctrl-C that struck there.
 py::cpp_function head_start_guard(const py::object& self, const std::vector<Path>& paths) {
   return py::cpp_function([self, paths, &compiled = self.cast<const Compiled&>()](py::handle frame) {
     try {
@@ -58,10 +57,10 @@ py::cpp_function head_start_guard(const py::object& self, const std::vector<Path
       }
       const py::gil_scoped_release unlocked;
       compiled.start_early(fresh);
-    } catch (
-        const std::exception&) {  // NOLINT(bugprone-empty-catch): an error that matters recurs in the call.
+      return true;
+    } catch (const std::exception&) {
+      return true;  // An error that matters comes again from the call itself.
     }
-    return true;
   });
 }
 
