@@ -50,18 +50,16 @@ kernel::Definition define_paths(DType dtype) {
 
 graph::Value sum_paths(graph::Value scores, graph::Value skips) {
   const Shape& shape = scores->shape;
-  check(is_float(scores->dtype) && shape.size() == 3 && skips->rank() == 2,
+  check(is_float(scores->dtype) && computed_as(scores->dtype) == scores->dtype && shape.size() == 3 &&
+            skips->rank() == 2,
         "scores {}{} do not fit skips of shape {}", scores->dtype, shape_text(shape),
         shape_text(skips->shape));
   if (scores->count() == 0) return scores;
-  const kernel::Definition definition = define_paths(computed_as(scores->dtype));
+  const kernel::Definition definition = define_paths(scores->dtype);
   Shape numbers = custom::geometry(definition, {shape[1] * kThreads}, {});
   numbers.insert(numbers.end(), {shape[0], shape[2]});
-  const graph::Values buffers{ops::widen(scores),
-                              ops::cast(ops::expand(skips, {shape[1], shape[2]}), DType::I32)};
-  return ops::narrow(
-      custom::launch({definition, file::encode_kernel(definition)}, buffers, numbers, false)[0],
-      scores->dtype);
+  const graph::Values buffers{scores, ops::cast(ops::expand(skips, {shape[1], shape[2]}), DType::I32)};
+  return custom::launch({definition, file::encode_kernel(definition)}, buffers, numbers, false)[0];
 }
 
 }  // namespace treadle::solvers

@@ -112,42 +112,63 @@ class Reflection : public Workgroup {
   void turn(const Matrix& x, const Matrix& v, const Matrix& scales, Term first_column, bool backwards) {
     const int size = team(sides_);
     const Term column = place(Place::Item) / size;
-    const Term height = select((first_column <= column) & (column < sides_.columns), u32(sides_.rows), 0);
-    const Term top = first + place(Place::Thread) % size;
-    const Term zero = constant(Scalar::of_float(x.dtype, 0));
-    const auto step_of = [&](Term count) { return backwards ? first + end - 1 - count : count; };
-    const auto normal = [&](Term step, Term i) {
-      return select(i < step, 0, select(i == step, 1, v(step, i)));
-    };
+    const Share share{column, first + place(Place::Thread) % size,
+                      select((first_column <= column) & (column < sides_.columns), u32(sides_.rows), 0)};
     // A workgroup whose columns are all finished takes no step.
     const Term until = select(first_column < (place(Place::Group) + 1) * teams(sides_), end, first);
-    if (sides_.rows > size * kMostHeldOfColumn) {
-      const Places rows = along(top, height, size, sides_.rows);
-      return each(first, until, 1, [&](Term count) {
-        const auto both = [&](Term i) { return Terms{normal(step_of(count), i), x(column, i)}; };
-        const Term weight = sum(dot(rows, {zero}, both), size)[0] * scales(u32(0), step_of(count));
-        change(rows, both, [&](Term i, const Terms& old) { x.set(column, i, fma(-weight, old[0], old[1])); });
+    const auto each_step = [&](const Step& body) {
+      each(first, until, 1, [&](Term count) {
+        const Term step = backwards ? first + end - 1 - count : count;
+        body([&](Term i) { return select(i < step, 0, select(i == step, 1, v(step, i))); },
+             scales(u32(0), step));
       });
-    }
-    const auto exists = [&](int i) { return top + i * size < height; };
-    const auto row = [&](int i) { return select(exists(i), top + i * size, 0); };
-    std::vector<kernel::Variable> own;
-    for (int i = 0; i * size < sides_.rows; ++i)
-      own.push_back(variable(x(least(column, sides_.columns - 1), row(i))));
-    each(first, until, 1, [&](Term count) {
-      Terms normals;
-      Term share = zero;
-      for (int i = 0; i < std::ssize(own); ++i) {
-        normals.push_back(normal(step_of(count), row(i)));
-        share = select(exists(i), fma(normals[i], own[i].get(), share), share);
-      }
-      const Term weight = sum({share}, size)[0] * scales(u32(0), step_of(count));
-      for (int i = 0; i < std::ssize(own); ++i) own[i].set(fma(-weight, normals[i], own[i].get()));
-    });
-    for (int i = 0; i < std::ssize(own); ++i) when(exists(i), [&] { x.set(column, row(i), own[i].get()); });
+    };
+    sides_.rows > size* kMostHeldOfColumn ? turn_in_memory(x, share, each_step)
+                                          : turn_held(x, share, each_step);
   }
 
  private:
+  /// A thread has every row of `column` that is a whole number of teams from `top`, up to `height`.
+  struct Share {
+    Term column;
+    Term top;
+    Term height;
+  };
+  using Normal = std::function<Term(Term row)>;
+  using Step = std::function<void(const Normal& normal, Term scale)>;
+  using Steps = std::function<void(const Step&)>;
+
+  void turn_in_memory(const Matrix& x, const Share& share, const Steps& each_step) {
+    const Places rows = along(share.top, share.height, team(sides_), sides_.rows);
+    each_step([&](const Normal& normal, Term scale) {
+      const auto both = [&](Term i) { return Terms{normal(i), x(share.column, i)}; };
+      const Term weight = sum(dot(rows, {like(scale, 0)}, both), team(sides_))[0] * scale;
+      change(rows, both,
+             [&](Term i, const Terms& old) { x.set(share.column, i, fma(-weight, old[0], old[1])); });
+    });
+  }
+
+  void turn_held(const Matrix& x, const Share& share, const Steps& each_step) {
+    const int size = team(sides_);
+    const auto exists = [&](int i) { return share.top + i * size < share.height; };
+    const auto row = [&](int i) { return select(exists(i), share.top + i * size, 0); };
+    std::vector<kernel::Variable> own;
+    for (int i = 0; i * size < sides_.rows; ++i)
+      own.push_back(variable(x(least(share.column, sides_.columns - 1), row(i))));
+    each_step([&](const Normal& normal, Term scale) {
+      Terms normals;
+      Term product = like(scale, 0);
+      for (int i = 0; i < std::ssize(own); ++i) {
+        normals.push_back(normal(row(i)));
+        product = select(exists(i), fma(normals[i], own[i].get(), product), product);
+      }
+      const Term weight = sum({product}, size)[0] * scale;
+      for (int i = 0; i < std::ssize(own); ++i) own[i].set(fma(-weight, normals[i], own[i].get()));
+    });
+    for (int i = 0; i < std::ssize(own); ++i)
+      when(exists(i), [&] { x.set(share.column, row(i), own[i].get()); });
+  }
+
   static int team(Sides sides) {
     return std::max(next_power_of_two(sides.rows / 4, 32),
                     next_power_of_two(ceil_div(sides.rows, kMostHeldOfColumn), kThreads));

@@ -34,3 +34,9 @@ def relative_error(got, want):
     return (
         (got.detach().cpu().double() - want.detach().double()).norm() / want.detach().double().norm()
     ).item()
+
+
+def counted(name, function, *inputs):
+    """The result, and by how much the call raised one of the device's statistics."""
+    before = torch.treadle.statistics()[name]
+    return function(*inputs), torch.treadle.statistics()[name] - before

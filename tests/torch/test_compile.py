@@ -1,6 +1,6 @@
 import pytest
 import torch
-from compare import DEVICE, assert_close, moved
+from compare import DEVICE, assert_close, counted, moved
 from torch import nn
 from torch.nn import functional
 
@@ -14,11 +14,6 @@ def device(request):
 
 def compiled(function, **options):
     return torch.compile(function, backend="treadle", **options)
-
-
-def counted(name, function, *inputs):
-    before = torch.treadle.statistics()[name]
-    return function(*inputs), torch.treadle.statistics()[name] - before
 
 
 class Block(nn.Module):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from compare import DEVICE, assert_close, same_as_cpu
+from compare import DEVICE, assert_close, counted, same_as_cpu
 from torch.nn import functional
 
 
@@ -20,9 +20,7 @@ def leaves(*shapes):
 
 
 def launches(body):
-    before = torch.treadle.statistics()["launches"]
-    body()
-    return torch.treadle.statistics()["launches"] - before
+    return counted("launches", body)[1]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 import torch
-from compare import DEVICE, assert_close
+from compare import DEVICE, assert_close, counted, moved
 from torch import nn
 
 
@@ -29,15 +29,10 @@ def inference():
         yield
 
 
-def launches():
-    return torch.treadle.statistics()["launches"]
-
-
 def agrees(call, model, *rows, **options):
     """Gives the kernels that the call launched."""
-    rows, before = torch.tensor(rows), launches()
-    got = call(rows.to(DEVICE), **{name: x.to(DEVICE) for name, x in options.items()}).cpu()
-    count = launches() - before
+    rows = torch.tensor(rows)
+    got, count = counted("launches", lambda: call(moved(rows), **moved(options)).cpu())
     assert_close(got, copy.deepcopy(model).cpu()(rows, **options))
     return count
 
@@ -57,10 +52,13 @@ def test_the_graph_starts_before_the_guards_end_and_runs_once():
     counts = [agrees(call, model, i, 3, shift=torch.randn(8)) for i in range(5)]
     assert len(set(counts[1:])) == 1
     (entry,) = torch._dynamo.eval_frame._debug_get_cache_entry_list(Lookup.forward.__code__)
-    entry.guard_manager.root.add_epilogue_lambda_guard(lambda _: not seen.append(launches()), ["watch"], None)
-    before = launches()
+    statistics = torch.treadle.statistics
+    entry.guard_manager.root.add_epilogue_lambda_guard(
+        lambda _: not seen.append(statistics()), ["watch"], None
+    )
+    before = statistics()["launches"]
     agrees(call, model, 1, 2, shift=torch.randn(8))
-    assert seen == [before + counts[-1]]
+    assert [x["launches"] for x in seen] == [before + counts[-1]]
 
 
 @pytest.mark.parametrize(

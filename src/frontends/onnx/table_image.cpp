@@ -225,15 +225,11 @@ Value centre_crop_pad(const Call& in) {
   return pad(in[0], before, after, Padding::Constant, like(in[0], 0));
 }
 
-/// Each element sums the taps that reach it.
 Value columns_to_image(const Call& in) {
   const Value x = in.ranked(0, 3);
-  const Integers block = in.constants(2);
-  const Shape taps(block.begin(), block.end());
-  check(!block.empty() && std::ranges::min(block) > 0, "a block cannot have shape {}", shape_text(block));
-  Shape shape{x->shape[0], x->shape[1] / product(taps)};
+  Shape shape{x->shape[0], x->shape[1]};
   shape.append_range(in.sizes(1));
-  return ops::columns_to_image(x, window_of(in, shape, block), in.sizes(1));
+  return ops::columns_to_image(x, window_of(in, shape, in.constants(2)), in.sizes(1));
 }
 
 Value max_unpool(const Call& in) {
