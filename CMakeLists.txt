@@ -24,6 +24,7 @@ add_library(treadle_objects OBJECT ${sources})
 target_include_directories(treadle_objects PUBLIC include src)
 set_property(SOURCE src/api/model.cpp src/api/save.cpp PROPERTY COMPILE_DEFINITIONS TREADLE_VERSION="${PROJECT_VERSION}")
 target_compile_options(treadle_objects PUBLIC ${warnings} PRIVATE -fno-semantic-interposition)
+target_precompile_headers(treadle_objects PRIVATE "$<$<CONFIG:Debug>:${PROJECT_SOURCE_DIR}/cmake/standard.hpp>")
 target_link_libraries(treadle_objects PUBLIC onnx_schema Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(treadle SHARED)

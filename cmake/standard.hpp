@@ -1,4 +1,4 @@
-// The linter parses these once, as a module, and not again for each file. Builds do not use this file.
+// The linter and debug builds parse these once, and not again for each file.
 #pragma once
 
 #include <algorithm>
