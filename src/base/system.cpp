@@ -123,7 +123,7 @@ bool returns_from(const std::function<void()>& call) {
   struct Landing {
     Landing() { pthread_setspecific(landing, &place); }
     ~Landing() { pthread_setspecific(landing, nullptr); }
-    sigjmp_buf place;
+    sigjmp_buf place{};
   } here;
   if (sigsetjmp(here.place, 0) != 0) return false;
   call();
