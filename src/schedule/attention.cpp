@@ -20,6 +20,7 @@ using kernel::SharedTile;
 using kernel::Value;
 using kernel::Values;
 using Shares = std::vector<kernel::RowShare>;
+using Tiles = std::vector<SharedTile>;
 
 Sym line_count(graph::Value x) { return x->shape[x->rank() - 2]; }
 Shape batches_of(graph::Value x) { return {x->shape.begin(), x->shape.end() - 2}; }
@@ -81,7 +82,7 @@ class Attention {
     for (int row = 0; parts_.normalizes && row < rows_->rows; ++row)
       softmaxes.push_back({b_.variable(b_.f32(-INFINITY)), b_.variable(b_.f32(0))});
 
-    for_each_block([&](const Sym& first_key, const std::vector<Shares>& scores, const SharedTile& values) {
+    for_each_block([&](const Sym& first_key, const std::vector<Shares>& scores, const kernel::Slabs& values) {
       Shares weights =
           evaluated(side_ != 0 ? logits_->inputs[0] : logits_, scores, first_key, Scalar::lowest(DType::F32));
       if (side_ != 0) mask(weights, first_key);
@@ -99,7 +100,7 @@ class Attention {
           std::ranges::transform(line, factors[row].values, line.begin(), std::multiplies());
         }
       }
-      if (parts_.values) rows_->scale_and_add(output, rescales, weights, {values, false});
+      if (parts_.values) rows_->scale_and_add(output, rescales, weights, values);
     });
 
     Values inverses;
@@ -122,9 +123,11 @@ class Attention {
     return substitute(logits_->conditions[0], in_batch(batch_, query, key));
   }
 
-  /// Calls `body` for each block of keys that the mask does not hide, with each product's scores.
-  void for_each_block(
-      const std::function<void(const Sym&, const std::vector<Shares>&, const SharedTile&)>& body) {
+  /// Takes a block's first key, each product's scores, and the values.
+  using Block = std::function<void(const Sym&, const std::vector<Shares>&, const kernel::Slabs&)>;
+
+  /// Calls `body` for each block of keys that the mask does not hide.
+  void for_each_block(const Block& body) {
     const int columns = at_.scores.columns;
     const auto bound = [&](const Sym& count) { return b_.bind(b_.index(count), most_steps_ + 1); };
     const Sym skipped =
@@ -136,10 +139,9 @@ class Attention {
     const auto first_key = [&](const Sym& step) {
       return (side_ < 0 ? b_.bind(b_.index(step + skipped), most_steps_) : step) * columns;
     };
-    const auto source = [&](graph::Value x) {
-      return Matrices{x, batches_of(x), line_count(x), x->shape.back(), in_batch}.source(b_, evaluator_,
-                                                                                         batch_);
-    };
+    if (at_.in_slabs)
+      return b_.loop(b_.index(steps),
+                     [&](Value step) { by_slabs(first_key(b_.bind(step, most_steps_)), body); });
     const auto moving = [&](const Sym& step) { return std::array<Sym, 2>{first_key(step), 0}; };
 
     kernel::StagedLoop loop{at_.pipeline, shared_, 0, steps, most_steps_, {}};
@@ -150,7 +152,7 @@ class Attention {
       loop.streams.push_back({at_.streams[i], source(parts_.products[i].keys), moving});
     }
     if (parts_.values) loop.streams.push_back({at_.streams.back(), source(parts_.values), moving});
-    loop.run(b_, [&](const Sym& step, const std::vector<SharedTile>& tiles) {
+    loop.run(b_, [&](const Sym& step, const Tiles& tiles) {
       std::vector<Shares> scores;
       for (std::size_t i = 0; i < parts_.products.size(); ++i) {
         kernel::Accumulator sums(b_, *at_.unit, at_.scores);
@@ -158,8 +160,41 @@ class Attention {
         if (i > 0 && !at_.unit->has_open_layout()) b_.barrier();
         scores.push_back(rows_->read(sums));
       }
-      body(first_key(step), scores, tiles.back());
+      body(first_key(step), scores, [&](const auto& take) { take({tiles.back(), false}, 0); });
     });
+  }
+
+  /// One block, whose products each have a loop of their own.
+  void by_slabs(const Sym& first_key, const Block& body) {
+    const auto run = [&](const Sym& steps, std::vector<kernel::TileStream> streams,
+                         const kernel::StagedLoop::Body& step) {
+      kernel::StagedLoop{at_.pipeline, shared_, 0, steps, steps, std::move(streams)}.run(b_, step);
+    };
+    std::vector<Shares> scores;
+    for (std::size_t i = 0; i < parts_.products.size(); ++i) {
+      const auto& [queries, keys] = parts_.products[i];
+      const int slab = at_.queries[i].width;
+      const auto from = [slab](const Sym& line) {
+        return [=](const Sym& step) { return std::array<Sym, 2>{line, step * slab}; };
+      };
+      kernel::Accumulator sums(b_, *at_.unit, at_.scores);
+      run(ceil_div(keys->shape.back(), slab),
+          {{at_.queries[i], source(queries), from(first_query_)},
+           {at_.streams[i], source(keys), from(first_key)}},
+          [&](const Sym&, const Tiles& tiles) { sums.multiply_add({tiles[0], true}, {tiles[1], true}); });
+      scores.push_back(rows_->read(sums));
+    }
+    body(first_key, scores, [&](const auto& take) {
+      const int slab = at_.streams.back().lines;
+      const auto corner = [&](const Sym& step) { return std::array<Sym, 2>{first_key + step * slab, 0}; };
+      run(at_.scores.columns / slab, {{at_.streams.back(), source(parts_.values), corner}},
+          [&](const Sym& step, const Tiles& tiles) { take({tiles[0], false}, step * slab); });
+    });
+  }
+
+  kernel::MatrixSource source(graph::Value x) {
+    return Matrices{x, batches_of(x), line_count(x), x->shape.back(), in_batch}.source(b_, evaluator_,
+                                                                                       batch_);
   }
 
   /// This thread's share of an expression of the scores. Past the last key it is `fill`.

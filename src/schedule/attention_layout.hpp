@@ -7,12 +7,14 @@
 namespace treadle::schedule {
 
 /// The tiles of one workgroup of attention. Shared memory holds the queries, the stages of keys and values,
-/// and then whatever the rows of scores pass through.
+/// and then whatever the rows of scores pass through. Where that leaves room for only small blocks, the
+/// products take turns in one place, and each brings its operands a slab of its depth at a time.
 struct AttentionLayout {
   std::shared_ptr<const kernel::MatrixUnit> unit;
   kernel::Pipeline pipeline;
   kernel::Tiling scores;
   kernel::Tiling output;
+  bool in_slabs = false;
   /// One for each product that gives scores.
   std::vector<kernel::SharedTile> queries{};
   /// The keys of each such product, and then any values.

@@ -286,6 +286,7 @@ def attention():
 
         yield case(*qkv(2, 70, 150, 64))
         yield case(*qkv(4, 200, 200, 128, shared=2), is_causal=1)
+        yield case(*qkv(1, 40, 70, 200))
         yield case(*qkv(2, 37, 21, 20), In(normal(37, 21) < 1), scale=0.3, softcap=2.0)
         yield case(*qkv(2, 9, 9, 32), In(normal(9, 9) < -0.5), is_causal=1)  # Some queries see no key.
         yield case(*qkv(2, 9, 90, 80), floats(2, 1, 9, 90, dtype=dtype))

@@ -1,5 +1,7 @@
 """Attention as models and training spell it: regrouped, with factors, and with the weights transposed."""
 
+from dataclasses import replace
+
 import pytest
 from harness import DRIVERS, Graph, bf16, check, f16, i64, kernel_names, normal
 from test_ptx import ARCHITECTURES, assemble
@@ -28,7 +30,7 @@ def gradients(dtype, queries, keys, width, dynamic=False):
 
 @pytest.mark.in_turns(always=DRIVERS[:1], every=4)
 @pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("sizes", [(128, 192, 32), (77, 45, 24)], ids=str)
+@pytest.mark.parametrize("sizes", [(128, 192, 32), (77, 45, 24), (40, 70, 136)], ids=str)
 def test_gradients(sizes, dynamic, target):
     g, outputs = gradients(f16, *sizes, dynamic)
     compiled = check(g, outputs, target, steps=4)
@@ -41,6 +43,15 @@ def test_gradients_assemble(architecture, tmp_path):
     for dtype, sizes in ((f16, (77, 45, 24)), (bf16, (512, 512, 64)), (f16, (300, 300, 128))):
         g, outputs = gradients(dtype, *sizes)
         assemble(g.model(*outputs), architecture, tmp_path)
+
+
+@pytest.mark.in_turns
+@pytest.mark.parametrize("width", [40, 128, 256])
+def test_a_saved_graph_stores_no_scores(width, target):
+    g = Graph(opset=23)
+    inputs = [g.input(normal(1, 2, 70, width, seed=seed, dtype=f16)) for seed in range(3)]
+    compiled = check(g, g.Attention(*inputs, is_causal=1), replace(target, saved=True), steps=2)
+    assert [name[:9] for name in kernel_names(compiled, g.feeds)] == ["attention"]
 
 
 @pytest.mark.parametrize("back_early", [False, True])

@@ -27,7 +27,7 @@ def build_case(case, dynamic):
             continue
         # Filters, and the coordinates in an index, have fixed sizes. Equal sizes share a name.
         fixed = not dynamic or (position == 1 and case.op in ("Conv", "GatherND", "ScatterND"))
-        widths = (2, 4, 20, 32, 64, 80, 128) if case.op == "Attention" else ()  # So have heads.
+        widths = (2, 4, 20, 32, 64, 80, 128, 200) if case.op == "Attention" else ()  # So have heads.
         inputs.append(
             g.input(x.array, [n if fixed or n in (1, *widths) else f"size{n}" for n in x.array.shape])
         )

@@ -42,7 +42,7 @@ class ThroughShared final : public RowAccess {
   }
 
   void scale_and_add(Accumulator& second, const Values& factors, const std::vector<RowShare>& shares,
-                     const OperandTile& right) override {
+                     const Slabs& right) override {
     b_.barrier();
     auto next = shares[0].values.begin();
     for (const Sym& column : shares[0].columns) {
@@ -50,7 +50,13 @@ class ThroughShared final : public RowAccess {
       next += lanes;
     }
     factors.empty() ? b_.barrier() : apply(second, factors[0]);
-    second.multiply_add(tiles_.left, right);
+    right([&](const OperandTile& slab, const Sym& first) {
+      SharedTile part = tiles_.left.tile;
+      part.padding += (part.width - slab.depth()) / lanes;
+      part.width = slab.depth();
+      part.start = part.start + first / lanes;
+      second.multiply_add({part, true}, slab);
+    });
   }
 
   void scale(Accumulator& second, const Values& factors) override {
@@ -103,7 +109,7 @@ class InRegisters final : public RowAccess {
   }
 
   void scale_and_add(Accumulator& second, const Values& factors, const std::vector<RowShare>& shares,
-                     const OperandTile& right) override {
+                     const Slabs& right) override {
     std::vector<std::vector<Fragment>> left(rows / 2,
                                             std::vector<Fragment>(shares[0].columns.size() / 2, Fragment(4)));
     for (int row = 0; row < rows; ++row) {
@@ -112,7 +118,7 @@ class InRegisters final : public RowAccess {
         left[row / 2][run / 2][run % 2 * 2 + row % 2] = words[run];
     }
     if (!factors.empty()) scale(second, factors);
-    second.multiply_add(std::move(left), right);
+    right([&](const OperandTile& whole, const Sym&) { second.multiply_add(left, whole); });
   }
 
   void scale(Accumulator& second, const Values& factors) override {

@@ -11,6 +11,10 @@ struct RowShare {
   Values values;
 };
 
+/// Passes on the right side of a product, a slab of the depth at a time, with where each starts.
+/// Only a unit with no open layout takes more than one.
+using Slabs = std::function<void(const std::function<void(const OperandTile& slab, const Sym& first)>&)>;
+
 /// Lets teams of adjacent threads work on the rows of one product, and use the result as the left side of a
 /// second, which has the same rows. That goes through registers if their layout is known, or else shared
 /// memory.
@@ -27,7 +31,7 @@ class RowAccess {
   virtual std::vector<RowShare> read(Accumulator& first) = 0;
   /// second = second * factors + shares * right, with a factor for each share, or with none.
   virtual void scale_and_add(Accumulator& second, const Values& factors, const std::vector<RowShare>& shares,
-                             const OperandTile& right) = 0;
+                             const Slabs& right) = 0;
   virtual void scale(Accumulator& second, const Values& factors) = 0;
 };
 
